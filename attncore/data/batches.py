@@ -12,13 +12,13 @@ from torch import Tensor
 from attncore.data.graphs import Array, Graphs, offsets
 from attncore.nn.adjacency import Adjacency, Features, SparseFeatures
 
-_PAD_TO = 64  # oneDNN compiles a product for each new shape, so molecule batches share a few
+PAD_TO = 64  # oneDNN compiles a product for each new shape, so molecule batches share a few
 
 
 @dataclass(frozen=True, eq=False)
 class Batch:
     x: Features
-    adjacency: Adjacency
+    adjacency: Adjacency | tuple[Adjacency, ...]  # for every layer, or one for each
     members: Adjacency | None  # from nodes to their graphs, if labels belong to graphs
     rows: Tensor | None  # the outputs that have a label in `y`; None for all
     y: Tensor
@@ -33,7 +33,7 @@ def to_batch(graphs: Graphs, part: int | None, device: torch.device) -> Batch:
     def values(array: Array) -> Tensor:
         return torch.as_tensor(array, dtype=torch.float32, device=device)
 
-    padding = -graphs.num_nodes % _PAD_TO if graphs.graph_level and part is not None else 0
+    padding = -graphs.num_nodes % PAD_TO if graphs.graph_level and part is not None else 0
     size, ptr, members = graphs.num_nodes + padding, graphs.adjacency.indptr, None
     x: Features
     if sparse.issparse(graphs.x):
@@ -46,15 +46,16 @@ def to_batch(graphs: Graphs, part: int | None, device: torch.device) -> Batch:
             ptr = np.concatenate([ptr, np.full(padding, ptr[-1])])
     if graphs.graph_level:
         members = Adjacency(index(graphs.ptr), torch.arange(graphs.num_nodes, device=device), size)
+    adjacency = Adjacency(index(ptr), index(graphs.adjacency.indices), size)
+    return Batch(x, adjacency, members, *labels(graphs, part, device))
+
+
+def labels(graphs: Graphs, part: int | None, device: torch.device) -> tuple[Tensor | None, Tensor]:
+    """A batch's ``rows`` and ``y``."""
     labelled = graphs.part == part
-    y = graphs.y[labelled]
-    return Batch(
-        x,
-        Adjacency(index(ptr), index(graphs.adjacency.indices), size),
-        members,
-        None if labelled.all() else index(np.flatnonzero(labelled)),
-        index(y) if graphs.kind == "multiclass" else values(y),
-    )
+    rows = None if labelled.all() else torch.as_tensor(np.flatnonzero(labelled), device=device)
+    dtype = torch.int64 if graphs.kind == "multiclass" else torch.float32
+    return rows, torch.as_tensor(graphs.y[labelled], dtype=dtype, device=device)
 
 
 def receptive_field(graphs: Graphs, part: int, depth: int) -> Graphs:

@@ -76,19 +76,26 @@ class Graphs:
             wanted = np.logical_or.reduceat(wanted, self.ptr[:-1])
         return np.flatnonzero(wanted)
 
+    def incoming(self, nodes: Array) -> tuple[Array, Array]:
+        """The offsets and sources of the edges into ``nodes``, quicker than SciPy's indexing."""
+        first = self.adjacency.indptr[nodes]
+        counts = self.adjacency.indptr[nodes + 1] - first
+        ptr = offsets(counts)
+        return ptr, self.adjacency.indices[np.repeat(first - ptr[:-1], counts) + np.arange(ptr[-1])]
+
     def select(self, graphs: Array) -> Graphs:
         """The given graphs, in the given order."""
         sizes = self.ptr[graphs + 1] - self.ptr[graphs]
         ptr = offsets(sizes)
         shift = np.repeat(self.ptr[graphs] - ptr[:-1], sizes)
         nodes = np.arange(ptr[-1]) + shift
-        rows = self.adjacency[nodes]
-        sources = rows.indices - np.repeat(shift, np.diff(rows.indptr))
+        indptr, sources = self.incoming(nodes)
+        edges = np.ones(len(sources), bool), sources - np.repeat(shift, np.diff(indptr)), indptr
         items = graphs if self.graph_level else nodes
         return replace(
             self,
             x=self.x[nodes],
-            adjacency=sparse.csr_array((rows.data, sources, rows.indptr), (len(nodes),) * 2),
+            adjacency=sparse.csr_array(edges, (len(nodes),) * 2),
             ptr=ptr,
             y=self.y[items],
             part=self.part[items],

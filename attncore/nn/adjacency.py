@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -19,6 +21,7 @@ class Adjacency:
     ptr: Tensor  # [targets + 1]
     source: Tensor  # [E]
     num_sources: int
+    own: Tensor | None = None  # [targets]: each target's row among the sources, if not its own
 
     @classmethod
     def from_edges(cls, edge_index: Tensor, num_nodes: int, self_loops: bool) -> Adjacency:
@@ -53,6 +56,15 @@ class Adjacency:
             order = self.source.argsort(stable=True)
             ptr, target = _offsets(self.source, self.num_sources), self.target[order]
         return Adjacency(ptr, target, self.num_targets), order
+
+    def at_targets(self, values: Any, rowwise: Callable[[Any], Tensor] | None = None) -> Tensor:
+        """The targets' rows of ``rowwise(values)``, computed on whichever side has fewer rows."""
+        if self.own is not None and self.num_targets <= self.num_sources:
+            values = values.index_select(0, self.own)
+        values = rowwise(values) if rowwise else values
+        if self.own is not None and self.num_targets > self.num_sources:
+            values = values.index_select(0, self.own)
+        return values
 
     def uniform(self, dtype: torch.dtype) -> Tensor:
         """``[E, 1]``: one over the degree of each edge's target."""

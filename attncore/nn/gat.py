@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -98,7 +99,7 @@ class GATLayer(nn.Module):
         weight, bias = self.residual.weight, self.residual.bias
         if not self.concat:  # the mean over heads commutes with the projection
             weight, bias = (p.unflatten(-1, (self.heads, -1)).mean(-2) for p in (weight, bias))
-        return dense.linear(x, weight, bias).add_(out)
+        return adj.at_targets(x, lambda rows: dense.linear(rows, weight, bias)).add_(out)
 
     def attention(self, x: Any, edge_index: Tensor | Adjacency | None = None) -> Attention:
         """The weights that ``forward`` uses without dropout, with their edges, sorted by target."""
@@ -118,12 +119,14 @@ class GATLayer(nn.Module):
             eye = torch.eye(self.heads, dtype=vectors.dtype, device=z.device)
             blocks = (vectors[..., None] * eye[:, None, None]).reshape(-1, 2 * self.heads)
             halves = dense.linear(z.flatten(1), blocks, F.pad(self.att_bias, (0, self.heads)))
-            scores = ops.concat_scores(adj, *halves.chunk(2, dim=1))
+            of_target, of_source = halves.chunk(2, dim=1)
+            scores = ops.concat_scores(adj, adj.at_targets(of_target), of_source)
         elif self.score == "gatv2":
-            scores = ops.gatv2_scores(adj, self.project_target(x).view_as(z), z, self.att)
+            query = adj.at_targets(x, self.project_target).unflatten(1, z.shape[1:])
+            scores = ops.gatv2_scores(adj, query, z, self.att)
         else:
-            query = z if self.score == "dot" else dense.per_head(z, self.bilinear)
-            scores = ops.dot_scores(adj, query, z) * self._scale
+            turn = None if self.score == "dot" else partial(dense.per_head, matrices=self.bilinear)
+            scores = ops.dot_scores(adj, adj.at_targets(z, turn), z) * self._scale
         return ops.edge_softmax(adj, scores)
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -14,6 +15,7 @@ from attncore.data.batches import Batch
 from attncore.data.graphs import Graphs
 from attncore.errors import UserError
 from attncore.nn import GAT, GATLayer
+from attncore.nn.adjacency import Adjacency
 from attncore.nn.readout import GatedReadout
 from attncore.nn.sage import GraphSAGE
 from attncore.study.spec import Spec, one_of
@@ -49,7 +51,12 @@ class Model(nn.Module):
 
     def forward(self, batch: Batch) -> Tensor:
         """The outputs that have a label in ``batch``."""
-        out = self.network(batch.x, batch.adjacency)
+        if isinstance(batch.adjacency, tuple):
+            out: Any = batch.x
+            for depth, layer in enumerate(self.attention_layers):
+                out = layer(nn.functional.elu(out) if depth else out, batch.adjacency[depth])
+        else:
+            out = self.network(batch.x, batch.adjacency)
         if self.readout is not None:
             out = self.readout(out, batch.members)
         return out if batch.rows is None else out[batch.rows]
@@ -57,6 +64,7 @@ class Model(nn.Module):
     @torch.no_grad()
     def attention(self, batch: Batch) -> list[Attention]:
         """Each layer's attention in evaluation mode."""
+        assert isinstance(batch.adjacency, Adjacency)
         self.eval()
         *hidden, last = self.attention_layers
         x, layers = batch.x, []

@@ -216,7 +216,13 @@ def _score_trials(p: Parameters, dataset: str, score: str) -> Iterator[Arm]:
 _BOTH = [(30, 0.002, 0.25, False), (150, 0.002, 0.25, False), (30, 0.002, 0.25, True)]
 _BOTH.append((30, 0.005, 1, True))
 _TRIALS: dict[str, list[Any]] = {
-    "dot": [(30, 0.001, 1, False), (30, 0.005, 0.25, False), *_BOTH, (150, 0.005, 1, True)],
+    "dot": [
+        (30, 0.001, 1, False),
+        (30, 0.005, 0.25, False),
+        *_BOTH,
+        (150, 0.005, 1, True),
+        (150, 0.002, 1, True),
+    ],
     "general": [*_BOTH, (150, 0.002, 0.25, True)],
 }
 

@@ -37,7 +37,7 @@ PROFILES = {
             "citation_inductive": Budget(1, 2, max_graphs=4),
             "ppi": Budget(1, 2, width=8, max_graphs=1),
             "ppi_transductive": Budget(1, 2, width=8, max_graphs=1),
-            "molecules": Budget(1, 2, max_graphs=32),
+            **dict.fromkeys(MOLECULES, Budget(1, 2, max_graphs=32)),
             "meta": Budget(1, 1, width=8, max_graphs=10),
             "heterophilous": Budget(1, 2),
             "sage": Budget(1, 2, width=16),
@@ -54,7 +54,8 @@ PROFILES = {
             "citation_inductive": Budget(10),
             "ppi": Budget(3, 150, width=64),
             "ppi_transductive": Budget(1, 150, width=64),
-            "molecules": Budget(3, 60),
+            "cep": Budget(3, 150),
+            "hiv": Budget(3, 60),
             "meta": Budget(1),
             "heterophilous": Budget(3, 500),
             "sage": Budget(3, 100),
@@ -72,7 +73,7 @@ PROFILES = {
     "paper": Profile(
         {
             **dict.fromkeys(("citation", "citation_inductive"), Budget(100)),
-            **dict.fromkeys(("ppi", "ppi_transductive", "molecules"), Budget(10)),
+            **dict.fromkeys(("ppi", "ppi_transductive", *MOLECULES), Budget(10)),
             **dict.fromkeys(("heterophilous", "sage"), Budget(10)),
             "meta": Budget(1),
         },
@@ -93,7 +94,7 @@ def family(spec: Spec) -> str:
     if spec.dataset in HETEROPHILOUS:
         return "heterophilous"
     if spec.dataset in MOLECULES:
-        return "molecules"
+        return spec.dataset
     return "ppi" if spec.setting == "inductive" else "ppi_transductive"
 
 

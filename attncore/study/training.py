@@ -9,10 +9,12 @@ from dataclasses import asdict, dataclass, field
 from typing import Any
 
 import torch
+from scipy import sparse
 from torch import Tensor
 
 from attncore.data.batches import Batch, in_groups, receptive_field, to_batch
 from attncore.data.graphs import TRAIN, VALIDATION, Graphs
+from attncore.data.stages import staged_batch
 from attncore.study import checkpoints
 from attncore.study.models import Model, initial_model
 from attncore.study.objectives import Objective, direction, objective_for
@@ -67,7 +69,7 @@ class Trainer:
         order = self._held[torch.randperm(len(self._held), device="cpu").numpy()]
         for start in range(0, len(order), self.spec.batch_size):
             chosen = self.graphs.select(order[start : start + self.spec.batch_size])
-            yield to_batch(chosen, TRAIN, self.device)
+            yield _batch(self.spec, chosen, TRAIN, self.device)
 
 
 def fit(
@@ -114,8 +116,22 @@ def part_batches(spec: Spec, graphs: Graphs, part: int, device: torch.device) ->
     """Batches that together hold every label of ``part``."""
     if graphs.num_graphs == 1:
         return [to_batch(receptive_field(graphs, part, len(spec.heads)), part, device)]
-    groups = in_groups(graphs, graphs.holding(part), _EVALUATION_NODES)
-    return [to_batch(graphs.select(group), part, device) for group in groups]
+    nodes = _EVALUATION_NODES * (10 if _shares_states(spec, graphs) else 1)
+    groups = in_groups(graphs, graphs.holding(part), nodes)
+    return [_batch(spec, graphs.select(group), part, device) for group in groups]
+
+
+def _batch(spec: Spec, graphs: Graphs, part: int, device: torch.device) -> Batch:
+    partly_labelled = not graphs.graph_level and (graphs.part != part).any()
+    prunes = partly_labelled and spec.model == "gat" and not sparse.issparse(graphs.x)
+    if prunes or _shares_states(spec, graphs):
+        return staged_batch(graphs, part, len(spec.heads), device)
+    return to_batch(graphs, part, device)
+
+
+def _shares_states(spec: Spec, graphs: Graphs) -> bool:
+    """Whether equal atoms keep equal states, in batches with enough of them to repay the search."""
+    return graphs.graph_level and spec.model == "gat" and not spec.dropout and spec.batch_size >= 32
 
 
 @torch.no_grad()

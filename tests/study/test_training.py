@@ -9,8 +9,11 @@ from sklearn.metrics import f1_score
 from support import outcome_of, pairs_of, toy_graphs
 from torch.testing import assert_close
 
+from attncore.data import molecules
 from attncore.data.batches import to_batch
 from attncore.data.graphs import TEST, TRAIN
+from attncore.data.stages import staged_batch
+from attncore.nn.gat import SCORES
 from attncore.study import checkpoints, objectives, students, training
 from attncore.study.arms import edge_share
 from attncore.study.models import initial_model
@@ -19,6 +22,12 @@ from attncore.study.spec import BASELINES, Sparsifier, Spec
 
 CPU = torch.device("cpu")
 SPEC = Spec("toy", "inductive", heads=(2, 2), residual_layers=2, lr=0.02, epochs=12, dropout=0.2)
+
+
+def molecules_of(*smiles):
+    labels = {"y": np.arange(len(smiles), dtype=np.float32)[:, None], "smiles": np.array(smiles)}
+    arrays = molecules.featurise(map(molecules.parse, smiles)) | labels
+    return molecules.as_graphs(arrays | {"part": np.zeros(len(smiles), np.int8)}, "regression")
 
 
 def trained(spec, data, teacher=None):
@@ -52,6 +61,49 @@ def test_the_shortcuts_change_no_output():
     (small,) = training.part_batches(SPEC, replace(whole, x=sparse.csr_array(whole.x)), TRAIN, CPU)
     assert small.adjacency.num_targets < 200
     assert_close(model(small), model(to_batch(whole, TRAIN, CPU)))
+
+
+def assert_same_step(spec, data, staged):
+    model, steps = initial_model(spec, data, CPU), []
+    for batch in (to_batch(data, TRAIN, CPU), staged):
+        out = model(batch)
+        loss = objectives.objective_for(data).loss(out, batch.y)
+        steps.append(
+            [out, batch.y, *torch.autograd.grad(loss, model.parameters(), allow_unused=True)]
+        )
+    assert_close(*steps)
+
+
+@pytest.mark.parametrize("score", SCORES)
+def test_leaving_out_nodes_that_no_label_needs_changes_no_output_or_gradient(score):
+    data = toy_graphs("multilabel", 2, 300)
+    data = replace(data, part=np.where(np.arange(600) % 100, TEST, TRAIN).astype(np.int8))
+    spec = replace(SPEC, score=score, dropout=0)
+    (staged,) = training.part_batches(spec, data, TRAIN, CPU)
+    assert staged.adjacency[-1].num_targets == 6
+    assert_same_step(spec, data, staged)
+
+
+@pytest.mark.parametrize("score", SCORES)
+def test_sharing_equal_atoms_changes_no_output_or_gradient(score):
+    data = molecules_of(*["CCO", "CC(C)O", "c1ccccc1C", "C", "[Na+].[Cl-]", "CCCCCCCN"] * 2)
+    spec = replace(SPEC, score=score, heads=(2, 3, 2), dropout=0, batch_size=32)
+    (staged,) = training.part_batches(spec, data, TRAIN, CPU)
+    assert staged.members.source.max() < data.num_nodes / 2
+    assert_same_step(spec, data, staged)
+
+
+def test_atoms_differ_once_a_layer_reaches_the_end_of_their_chain():
+    octane = molecules_of("CCCCCCCC")
+    states = [
+        staged_batch(octane, TRAIN, depth, CPU).members.source.tolist() for depth in (1, 2, 3)
+    ]
+    assert states == [[0, 1, 2, 2, 2, 2, 1, 0], *[[0, 1, 2, 3, 3, 2, 1, 0]] * 2]
+
+
+def test_dropout_keeps_equal_atoms_apart():
+    (batch,) = training.part_batches(replace(SPEC, batch_size=32), molecules_of("CC"), TRAIN, CPU)
+    assert batch.members.source.tolist() == [0, 1]
 
 
 def test_a_molecule_gets_the_same_output_in_any_batch():
