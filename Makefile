@@ -2,6 +2,8 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
+unexport PYTHONDONTWRITEBYTECODE  # or every kernel and worker compiles attncore afresh
+
 .PHONY: book test lint check-site chapters benchmark
 
 book: $(INSTALLED)  ## Execute every chapter, and build the site
@@ -28,7 +30,7 @@ benchmark: $(INSTALLED) .venv-dgl/.installed
 
 $(INSTALLED): requirements.txt pyproject.toml
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --no-compile -r requirements.txt -e ".[dev]"
+	$(BIN)/pip install --quiet -r requirements.txt -e ".[dev]"
 	touch $@
 
 .venv-dgl/.installed: requirements.txt

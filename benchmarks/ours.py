@@ -10,7 +10,6 @@ import numpy as np
 import torch
 
 from attncore import Attention, sparsify
-from attncore.data.batches import to_batch
 from attncore.data.graphs import TRAIN, Graphs, compact, directed
 from attncore.nn import GAT, dense
 from attncore.study.measure import METRICS
@@ -41,7 +40,7 @@ def work(who: str, case: dict[str, Any]) -> Work:
         GAT(2, 2, 2, score=score)(torch.ones(2, 2), torch.tensor([[0], [1]])).sum().backward()
 
     def check() -> tuple[torch.Tensor, ...]:
-        batch = to_batch(graphs.select(graphs.holding(TRAIN)[:64]), TRAIN, CPU)
+        batch = next(trainer.batches(graphs.holding(TRAIN)[:64]))
         out = trainer.model.eval()(batch)
         first = trainer.model.attention_layers[0].project.weight
         return out, *torch.autograd.grad(trainer.objective.loss(out, batch.y), first)
@@ -52,7 +51,7 @@ def work(who: str, case: dict[str, Any]) -> Work:
         return Work(
             lambda: trainer.train_epoch(1),
             check,
-            lambda: [trainer.step(batch) for batch in islice(trainer._shuffled(), 5)],
+            lambda: [trainer.step(batch) for batch in islice(trainer.batches(), 5)],
         )
     return Work(lambda: (trainer.train_epoch(1), trainer.validate()), check)
 

@@ -71,7 +71,8 @@ def doctored(arm, change):
 
 def outcome_of(record):
     """What two runs of one spec must share."""
-    return {k: v for k, v in record.fields.items() if k not in ("seconds", "commit", "teacher")}
+    timed = ("seconds", "teacher", "costs")
+    return {k: v for k, v in record.fields.items() if k not in (*timed, "commit")}
 
 
 def wait_for(condition, seconds=180):

@@ -1,11 +1,14 @@
-"""Whether sparsifying pays, from the times and edge counts in the records."""
+"""Whether sparsifying pays, from the times, memory and edge counts in the records."""
 
 from __future__ import annotations
 
+from functools import partial
+
 import numpy as np
 
-from attncore.report.exhibits import NOT_RUN, Cell, Exhibit, Text, cell
-from attncore.study.arms import Arm, seconds_per_epoch, timed_alike
+from attncore.report.exhibits import NOT_RUN, Exhibit, Text, cell
+from attncore.report.names import context
+from attncore.study.arms import Arm, Reading, cost, cost_ratio
 from attncore.study.chapter import Study
 from attncore.study.records import Record
 from attncore.study.verdicts import Check, effect
@@ -14,46 +17,101 @@ _BYTES_PER_EDGE = 16  # in an int64 edge_index
 
 
 def table(study: Study) -> Exhibit:
-    cells: list[Cell] = []
-    for row, arm, whole, teacher in _pipelines(study):
-        cells += [
-            cell(row, "seconds an epoch, whole", whole, seconds_per_epoch, digits=2),
-            cell(row, "sparsified", arm, seconds_per_epoch, digits=2),
-            cell(row, "the teacher's seconds", teacher, lambda r: r["seconds"], digits=0),
-            cell(row, "MB of edges, whole", arm, lambda r: _megabytes(r, "whole"), digits=1),
-            cell(row, "kept", arm, lambda r: _megabytes(r, "kept"), digits=1),
-        ]
-    caption = "The student's processor time, the teacher's, and the size of the edge list."
-    return Exhibit("costs", caption, study, cells)
+    epoch, inference = partial(cost, "epoch_seconds"), partial(cost, "inference_seconds", per=1e-3)
+    peak = partial(cost, "peak_bytes", per=1e6)
+    cells = [
+        cell(row, column, arm, read, digits=digits)
+        for row, arm, teacher in _pipelines(study)
+        for column, read, digits in (
+            ("seconds an epoch, whole", epoch("whole"), 2),
+            ("sparsified", epoch("kept"), 2),
+            ("the teacher's seconds", _teacher_seconds(teacher), 0),
+            ("ms to predict, whole", inference("whole"), 0),
+            ("ms to predict, sparsified", inference("kept"), 0),
+            ("the teacher's ms to choose edges", inference("teacher"), 0),
+            ("peak MB, whole", peak("whole"), 0),
+            ("peak MB, sparsified", peak("kept"), 0),
+            ("the teacher's peak MB", peak("teacher"), 0),
+            ("MB of edges, whole", _edge_megabytes("whole"), 1),
+            ("kept", _edge_megabytes("kept"), 1),
+            ("MB of node features", lambda record: record["costs"]["feature_bytes"] / 1e6, 1),
+        )
+    ]
+    caption = (
+        "The cost of training, of predicting the test graphs, of a training step's tensors, and "
+        "of storing the graphs. The teacher's seconds are for all of its epochs. "
+        "[The method](guide/records.md#costs) has the details."
+    )
+    exhibit = "costs" if study.chapter == "light_gat" else f"costs_{study.chapter}"
+    return Exhibit(exhibit, caption, study, cells, widest=3)
 
 
 def answer(study: Study) -> Text:
     lines = []
-    for row, arm, whole, teacher in _pipelines(study):
-        saved = effect(whole, seconds_per_epoch, arm)
-        if not (saved.runs and teacher.records):
-            words = NOT_RUN
-        elif not timed_alike(arm, whole, teacher):
-            words = "these runs were timed on different processors, so they cannot be compared"
-        elif not Check("", saved, above=0).holds:
-            words = f"the runs show no clear saving in time ({saved.obstacle or 'at 95%'})"
-        else:
-            cost = np.mean([r["seconds"] for r in teacher.records])
-            cost += np.mean([r["teacher"]["sparsify_seconds"] for r in arm.records])
-            words = f"the teacher is repaid after {cost / saved.mean:,.0f} epochs of students"
-        lines.append(f"- **{row.capitalize()}:** {words}.")
+    for row, arm, teacher in _pipelines(study):
+        words = f"{NOT_RUN}."
+        if arm.records:
+            words = f"{_training(arm, teacher)} {_predicting(arm)} {_space(arm)}"
+        lines.append(f"- **{row[0].upper()}{row[1:]}:** {words}")
     return Text("\n".join(lines))
 
 
-def _pipelines(study: Study) -> list[tuple[str, Arm, Arm, Arm]]:
-    found = []
-    for arm in study.arms.where(method="top_k"):
-        own = study.arms.where(dataset=arm["dataset"], score=arm["score"])
-        varying = [arm[label] for label in ("dataset", "score") if len(study.arms.each(label)) > 1]
-        row = ", ".join([*varying, f"width {arm['teacher_width']}", f"top-{arm['value']}"])
-        found.append((row, arm, own.one(method="whole"), own.teacher_of(arm)))
-    return found
+def _training(arm: Arm, teacher: Arm) -> str:
+    ratio = effect(arm, cost_ratio("epoch_seconds"))
+    words = f"An epoch takes {ratio.mean:.0%} of the whole graph's time"
+    if not Check("", ratio, below=1).holds:
+        return f"{words}, which is no clear saving ({ratio.obstacle or 'at 95%'})."
+    saved = _mean(arm, cost("epoch_seconds", "whole")) - _mean(arm, cost("epoch_seconds", "kept"))
+    epochs = _mean(arm, _teacher_seconds(teacher)) / saved
+    students = epochs / _mean(arm, lambda record: record["training"]["last_epoch"])
+    return (
+        f"{words}, so the teacher is repaid after {epochs:,.0f} epochs, or {students:.1f} students."
+    )
 
 
-def _megabytes(record: Record, which: str) -> float:
-    return _BYTES_PER_EDGE * record["edges"][which]["fit"] / 1e6
+def _predicting(arm: Arm) -> str:
+    whole, kept, teacher = (
+        _mean(arm, cost("inference_seconds", who)) for who in ("whole", "kept", "teacher")
+    )
+    return (
+        f"Predicting takes {kept / whole:.0%}, or {(kept + teacher) / whole:.0%} if the teacher "
+        "must first choose a new graph's edges."
+    )
+
+
+def _space(arm: Arm) -> str:
+    memory, edges = _mean(arm, cost_ratio("peak_bytes")), _mean(arm, _edge_megabytes("kept"))
+    edges /= _mean(arm, _edge_megabytes("whole"))
+    return f"Peak memory is {memory:.0%}, and the edge list {edges:.0%}."
+
+
+def _pipelines(study: Study) -> list[tuple[str, Arm, Arm]]:
+    return [
+        (
+            f"{context(study.arms, arm)}width {arm['teacher_width']}, top-{arm['value']}",
+            arm.having("costs"),
+            study.arms.teacher_of(arm),
+        )
+        for arm in study.arms.where(method="top_k")
+    ]
+
+
+def _teacher_seconds(teacher: Arm) -> Reading:
+    """Its epochs at the pace measured beside the student, so that no two machines are compared."""
+    epochs = {record.key: record["training"]["last_epoch"] for record in teacher.records}
+
+    def read(record: Record) -> float:
+        assert record.spec.teacher
+        training = epochs.get(record.spec.teacher.key, np.nan)
+        training *= cost("epoch_seconds", "teacher")(record)
+        return training + record["teacher"]["sparsify_seconds"]
+
+    return read
+
+
+def _edge_megabytes(which: str) -> Reading:
+    return lambda record: _BYTES_PER_EDGE * record["edges"][which]["fit"] / 1e6
+
+
+def _mean(arm: Arm, read: Reading) -> float:
+    return float(arm.values(read).mean())

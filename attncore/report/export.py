@@ -30,7 +30,7 @@ _EXHIBITS: dict[str, list[Callable[[Study], Exhibit | Text]]] = {
     "static_attention": [attention.table2, attention.every_head],
     "layers_and_heads": [attention.figure1, drawings.figure2, drawings.molecule, attention.figure3],
     "meta_classification": [meta.table3, meta.confusion, *_embeddings],
-    "sparsify_ppi": [transfer.figure5, transfer.edge_shares, drawings.figure6],
+    "sparsify_ppi": [transfer.figure5, transfer.edge_shares, drawings.figure6, costs.table],
     "sparsify_pubmed": [transfer.table4],
     "light_gat": [transfer.table5, costs.table],
     "control_training": [controls.training],

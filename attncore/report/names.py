@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from attncore.data.catalog import SETTINGS
-from attncore.study.arms import Arm
+from attncore.study.arms import Arm, Arms
 
 _NAMES = {
     **{"cora": "Cora", "citeseer": "Citeseer", "pubmed": "Pubmed"},
@@ -47,6 +47,14 @@ def task(arm: Arm) -> str:
     usual = arm["setting"] == SETTINGS[arm["dataset"]][0]
     words = name(arm["dataset"]) + ("" if usual else f" {name(arm['setting'])}")
     return f"{words}, {arm['variant']}" if arm["variant"] else words
+
+
+def context(arms: Arms, arm: Arm, width: bool = False) -> str:
+    """Whichever of the dataset, score and, if asked, teacher's width vary among ``arms``."""
+    words = {"dataset": task(arm), "score": name(arm["score"])}
+    if width and arm["teacher_width"]:
+        words["teacher_width"] = f"width {arm['teacher_width']}"
+    return "".join(f"{word}, " for label, word in words.items() if len(arms.each(label)) > 1)
 
 
 def counted(count: int, noun: str) -> str:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from attncore.report.exhibits import Cell, Exhibit, Text, cell
-from attncore.report.names import GREY, colour, name, task
+from attncore.report.names import GREY, colour, context, name
 from attncore.study import paper
 from attncore.study.arms import Arm, Arms, Reading, deployed_score, edge_share, score
 from attncore.study.chapter import Study
@@ -24,15 +24,15 @@ def figure5(study: Study) -> Exhibit:
         for arm in students
         for column, read in ((_EDGES, edge_share), ("test", score()))
     ]
-    groups = {_context(study, arm, width=False): arm for arm in students.where(method="whole")}
+    groups = {context(study.arms, arm): arm for arm in students.where(method="whole")}
 
     def draw(figure: Any) -> None:
         grid = figure.subplots(len(groups), 2, sharex=True, sharey="row", squeeze=False)
-        for row, (context, whole) in zip(grid, groups.items(), strict=True):
+        for row, (title, whole) in zip(grid, groups.items(), strict=True):
             own = students.where(dataset=whole["dataset"], score=whole["score"]).having_records()
             for axes, rule in zip(row, _GRIDS, strict=True):
                 _against_share(axes, own.where(rule=rule), whole)
-                axes.set(title=context + name(rule), xlabel=_EDGES, xlim=(0, 1.02))
+                axes.set(title=title + name(rule), xlabel=_EDGES, xlim=(0, 1.02))
             row[0].set_ylabel(f"test {own[0].records[0]['metric']}" if own else "test score")
 
     caption = (
@@ -133,24 +133,16 @@ def _quoted(table: str, arm: Arm, step: object, key: str) -> paper.Quoted | None
     return paper.value(table, arm["method"], *([] if step is None else [step]), key)
 
 
-def _context(study: Study, arm: Arm, width: bool = True) -> str:
-    """Whichever of the dataset, score and teacher's width vary in this study."""
-    words = {"dataset": task(arm), "score": name(arm["score"])}
-    if width and arm["teacher_width"]:
-        words["teacher_width"] = f"width {arm['teacher_width']}"
-    return "".join(f"{word}, " for label, word in words.items() if len(study.arms.each(label)) > 1)
-
-
 def _row(study: Study, arm: Arm) -> str:
     if arm["method"] == "whole":
-        return _context(study, arm) + name("whole")
+        return context(study.arms, arm, width=True) + name("whole")
     point = _point(arm["rule"], arm["value"])
     matched = "" if arm["method"] == arm["rule"] else f"{name(arm['method'])} matched to "
-    return _context(study, arm) + matched + point
+    return context(study.arms, arm, width=True) + matched + point
 
 
 def _teacher(study: Study, arm: Arm) -> str:
-    return f"{_context(study, arm, width=False)}width {arm['teacher_width']}"
+    return f"{context(study.arms, arm)}width {arm['teacher_width']}"
 
 
 def _point(rule: str, value: float) -> str:

@@ -41,6 +41,10 @@ class Arm:
     def values(self, read: Reading) -> Array:
         return np.array([read(record) for record in self.records], float)
 
+    def having(self, field: str) -> Arm:
+        """Without the finished runs whose records lack an optional field."""
+        return replace(self, found=tuple(r for r in self.found if r.diverged or field in r.fields))
+
     def loaded(self, store: Store) -> Arm:
         return replace(self, found=tuple(r for spec in self.specs if (r := store.get(spec))))
 
@@ -117,10 +121,11 @@ def deployed_score(record: Record) -> float:
     return record["scores"].get("test_sparse", record["scores"]["test"])
 
 
-def timed_alike(*arms: Arm) -> bool:
-    """Whether all their runs were made on one kind of machine, so that seconds compare."""
-    return len({record.machine for each in arms for record in each.records}) <= 1
+def cost(name: str, who: str, per: float = 1) -> Reading:
+    """One of a student's ``costs``, for ``whole``, ``kept`` or ``teacher``."""
+    return lambda record: record["costs"][name][who] / per
 
 
-def seconds_per_epoch(record: Record) -> float:
-    return record["seconds"] / record["training"]["last_epoch"]
+def cost_ratio(name: str) -> Reading:
+    """A cost on the sparsified graphs, as a share of the same on the whole ones."""
+    return lambda record: cost(name, "kept")(record) / cost(name, "whole")(record)

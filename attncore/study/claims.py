@@ -7,7 +7,7 @@ The criteria were fixed before the published runs. A later change to one goes in
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import product
 
 import numpy as np
@@ -18,12 +18,11 @@ from attncore.study.arms import (
     Arm,
     Arms,
     Reading,
+    cost_ratio,
     deployed_score,
     edge_share,
     metric,
     score,
-    seconds_per_epoch,
-    timed_alike,
 )
 from attncore.study.plans import FULL_WIDTH
 from attncore.study.recipes import PAPER_SCORES
@@ -52,9 +51,12 @@ class Claim:
 CLAIMS: list[Claim] = []
 
 
-def _claim(section: str, chapter: str, statement: str, criterion: str) -> Callable:
+def _claim(
+    section: str, chapter: str, statement: str, criterion: str, amended: str = ""
+) -> Callable:
     def register(checks: Callable[[Arms], Checks]) -> Callable[[Arms], Checks]:
-        CLAIMS.append(Claim(checks.__name__, section, chapter, statement, criterion, checks))
+        name = checks.__name__
+        CLAIMS.append(Claim(name, section, chapter, statement, criterion, checks, amended))
         return checks
 
     return register
@@ -342,11 +344,11 @@ def test_graphs_must_match(arms: Arms) -> Checks:
     "light_gat",
     "Sparsifying lowers the cost of computation and storage.",
     "For each teacher width, GraphSAGE takes less time an epoch, and the graphs hold fewer edges.",
+    "Before any of these runs, the times changed from those of separate runs to epochs timed in "
+    "turns in one process, since a shared machine's load can vary by more than the saving.",
 )
 def costs_fall(arms: Arms) -> Checks:
-    for label, arm, whole in _light(arms):
-        saved = effect(arm, seconds_per_epoch, whole)
-        if not timed_alike(arm, whole):
-            saved = replace(saved, obstacle="timed on different processors")
-        yield Check(f"{label}, seconds an epoch", saved, below=0)
+    for label, arm, _ in _light(arms):
+        ratio = effect(arm.having("costs"), cost_ratio("epoch_seconds"))
+        yield Check(f"{label}, share of an epoch's time", ratio, below=1)
         yield Check(f"{label}, share of edges", effect(arm, edge_share), below=1)

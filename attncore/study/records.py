@@ -27,11 +27,6 @@ class Record:
         return self["key"]
 
     @property
-    def machine(self) -> tuple[str, str | None]:
-        """Seconds compare only between records that share this."""
-        return self["device"], self.fields.get("processor")
-
-    @property
     def diverged(self) -> bool:
         return self["training"]["stopped"] == "diverged"
 

@@ -21,6 +21,7 @@ import attncore
 from attncore.data import catalog
 from attncore.data.graphs import TEST, TRAIN, VALIDATION, Graphs
 from attncore.study import checkpoints, measure
+from attncore.study.costs import measure_costs
 from attncore.study.models import Model, choose_device, initial_model, isolated
 from attncore.study.objectives import direction, objective_for
 from attncore.study.records import FORMAT, Record
@@ -44,6 +45,7 @@ def run(
     *,
     data: Graphs | None = None,
     resume: bool = True,
+    costs: bool = True,
 ) -> Outcome:
     """Train and measure one run.
 
@@ -53,19 +55,24 @@ def run(
         teacher: the ``weights`` of ``spec.teacher``, if it has one.
         data: graphs to use in place of the dataset that the spec names.
         resume: continue from this run's checkpoint, and write new ones.
+        costs: also measure the time and memory of a student on its teacher's edges.
     """
     where = choose_device(device)
     with isolated(where):
         whole = graphs = graphs_for(spec, data)
         fields: dict[str, Any] = {}
         if spec.sparsifier:
-            graphs, fields = _student_graphs(spec, whole, teacher, data, where)
+            chooser = _load_teacher(spec, whole, teacher, data, where)
+            graphs, fields = _student_graphs(spec, whole, chooser, where)
         checkpoint = checkpoints.Checkpoint(spec.key) if resume else None
         model, history = fit(spec, graphs, where, checkpoint)
         if history.stopped != "diverged":
             fields["scores"] = _scores(spec, model, history, whole, graphs, where)
             if spec.model == "gat":
                 fields |= _attention(spec, model, whole, where)
+            if costs and spec.sparsifier and not spec.sparsifier.baseline:
+                compared = {"whole": whole, "kept": graphs, "teacher": chooser.graphs}
+                fields["costs"] = measure_costs(spec, compared, chooser.model, where)
     state = {name: value.cpu() for name, value in model.state_dict().items()}
     metric = objective_for(whole).metric
     fields = {
@@ -96,22 +103,34 @@ def graphs_for(spec: Spec, data: Graphs | None = None) -> Graphs:
     return catalog.row_normalised(graphs) if spec.normalize_features else graphs
 
 
-def _student_graphs(
+@dataclass(frozen=True)
+class _Teacher:
+    model: Model
+    graphs: Graphs  # as it reads them
+    retrained: bool
+
+
+def _load_teacher(
     spec: Spec, whole: Graphs, weights: bytes | None, data: Graphs | None, device: torch.device
-) -> tuple[Graphs, dict[str, Any]]:
-    assert spec.sparsifier
-    seen = graphs_for(spec.sparsifier.teacher, data)
+) -> _Teacher:
+    assert spec.teacher
+    seen = graphs_for(spec.teacher, data)
     if not np.array_equal(seen.part, whole.part):
         raise ValueError("a teacher must have its student's split, or test labels would reach it")
     if weights is None:
         raise ValueError(f"{spec} needs the weights of its teacher")
-    teacher, saved = (
-        initial_model(spec.sparsifier.teacher, seen, device),
-        checkpoints.unpack(weights),
-    )
-    teacher.load_state_dict(saved["state"])
+    model, saved = initial_model(spec.teacher, seen, device), checkpoints.unpack(weights)
+    model.load_state_dict(saved["state"])
+    return _Teacher(model, seen, saved.get("retrained", False))
+
+
+def _student_graphs(
+    spec: Spec, whole: Graphs, teacher: _Teacher, device: torch.device
+) -> tuple[Graphs, dict[str, Any]]:
+    assert spec.sparsifier
     started = time.perf_counter()
-    graphs = replace(whole, adjacency=sparsified(seen, spec.sparsifier, teacher, device).adjacency)
+    kept = sparsified(teacher.graphs, spec.sparsifier, teacher.model, device)
+    graphs = replace(whole, adjacency=kept.adjacency)
 
     def counts(of: Graphs) -> dict[str, int]:
         edges = np.add.reduceat(of.degree, of.ptr[:-1])
@@ -121,8 +140,8 @@ def _student_graphs(
     return graphs, {
         "edges": {"kept": counts(graphs), "whole": counts(whole)},
         "teacher": {
-            "weights": _digest(teacher.state_dict()),
-            "retrained": saved.get("retrained", False),
+            "weights": _digest(teacher.model.state_dict()),
+            "retrained": teacher.retrained,
             "sparsify_seconds": round(time.perf_counter() - started, 3),
         },
     }

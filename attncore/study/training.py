@@ -13,7 +13,7 @@ from scipy import sparse
 from torch import Tensor
 
 from attncore.data.batches import Batch, in_groups, receptive_field, to_batch
-from attncore.data.graphs import TRAIN, VALIDATION, Graphs
+from attncore.data.graphs import TRAIN, VALIDATION, Array, Graphs
 from attncore.data.stages import staged_batch
 from attncore.study import checkpoints
 from attncore.study.models import Model, initial_model
@@ -60,13 +60,18 @@ class Trainer:
         """One pass over the training graphs in a random order. Returns the mean loss."""
         self.model.train()
         self.optimiser.param_groups[0]["lr"] = self.spec.lr * self.spec.lr_decay ** (epoch - 1)
-        return float(torch.stack([self.step(b) for b in self._whole or self._shuffled()]).mean())
+        return float(torch.stack([self.step(b) for b in self.batches()]).mean())
 
     def validate(self) -> tuple[float, float]:
         return evaluate(self.model, self._validation, self.objective)
 
-    def _shuffled(self) -> Iterator[Batch]:
-        order = self._held[torch.randperm(len(self._held), device="cpu").numpy()]
+    def batches(self, order: Array | None = None) -> Iterator[Batch]:
+        """The training graphs in this order, or else shuffled."""
+        if self._whole:
+            yield from self._whole
+            return
+        if order is None:
+            order = self._held[torch.randperm(len(self._held), device="cpu").numpy()]
         for start in range(0, len(order), self.spec.batch_size):
             chosen = self.graphs.select(order[start : start + self.spec.batch_size])
             yield _batch(self.spec, chosen, TRAIN, self.device)

@@ -56,7 +56,12 @@ def run_trial(own: Own, seeds: int, k: int, device: str, epochs: int | None = No
             blind.append(_blind_score(graphs))
             for records, each in zip(found, arms, strict=True):
                 outcome = run(
-                    each.specs[seed], device, weights.get(seed), data=graphs, resume=False
+                    each.specs[seed],
+                    device,
+                    weights.get(seed),
+                    data=graphs,
+                    resume=False,
+                    costs=False,
                 )
                 if outcome.record.diverged:
                     raise UserError(f"training diverged for seed {seed}; look for extreme values")

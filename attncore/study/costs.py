@@ -1,0 +1,119 @@
+"""What a student costs on whole and on sparsified graphs, and what its teacher costs.
+
+The three take turns in one process, a batch at a time, so that a busy machine slows them alike.
+"""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+import torch
+from scipy import sparse
+from torch.multiprocessing.reductions import StorageWeakRef
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
+
+from attncore.data.graphs import TEST, TRAIN, Graphs
+from attncore.study.measure import rounded
+from attncore.study.models import Model
+from attncore.study.spec import Spec
+from attncore.study.students import sparsified
+from attncore.study.training import Trainer, part_batches
+
+_PREDICTIONS = 5
+
+
+def measure_costs(
+    spec: Spec, graphs: dict[str, Graphs], teacher: Model, device: torch.device
+) -> dict[str, Any]:
+    """A record's ``costs``. ``graphs`` has ``whole``, ``kept``, and what the ``teacher`` reads."""
+    assert spec.sparsifier
+    chooser, whole = spec.sparsifier, graphs["whole"]
+    specs = {"whole": spec, "kept": spec, "teacher": chooser.teacher}
+    peaks = {who: _training_peak(specs[who], graphs[who], device) for who in specs}
+    trainers = {who: Trainer(specs[who], graphs[who], device) for who in specs}
+    epochs = 2 if whole.num_graphs > 1 else 10
+    training = in_turns({who: _training(each, epochs) for who, each in trainers.items()}, device)
+
+    def predict(who: str) -> Iterator[Any]:
+        """From the test graphs' arrays to the outputs; for the teacher, to the chosen edges."""
+        model, test = trainers[who].model.eval(), graphs[who].holding(TEST)
+        for _ in range(_PREDICTIONS):
+            if who == "teacher":
+                yield sparsified(graphs[who].select(test), chooser, teacher, device)
+            else:
+                yield [model(batch) for batch in part_batches(spec, graphs[who], TEST, device)]
+
+    with torch.no_grad():
+        inference = in_turns({who: predict(who) for who in specs}, device)
+    x = whole.x
+    arrays = [x.data, x.indices, x.indptr] if sparse.issparse(x) else [x]
+    return {
+        "epoch_seconds": {who: rounded(training[who] / epochs) for who in specs},
+        "inference_seconds": {who: rounded(inference[who] / _PREDICTIONS) for who in specs},
+        "peak_bytes": peaks,
+        "feature_bytes": sum(array.nbytes for array in arrays),
+    }
+
+
+def in_turns(works: dict[str, Iterator[Any]], device: torch.device) -> dict[str, float]:
+    """The seconds that each iterator takes, when they are advanced one item each in rotation."""
+
+    def clock() -> float:
+        if device.type == "cpu":
+            return time.process_time()
+        torch.cuda.synchronize()
+        return time.perf_counter()
+
+    seconds, waiting, done = dict.fromkeys(works, 0.0), list(works), object()
+    while waiting:
+        who, started = waiting.pop(0), clock()
+        if next(works[who], done) is not done:
+            waiting.append(who)
+        seconds[who] += clock() - started
+    return seconds
+
+
+def peak_bytes(work: Callable[[], Any]) -> int:
+    """The most memory that the tensors ``work`` makes hold at once, between operations."""
+    alive: dict[StorageWeakRef, int] = {}
+    totals = [0]
+
+    class Watch(TorchDispatchMode):
+        def __torch_dispatch__(self, func: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
+            out = func(*args, **(kwargs or {}))
+            for gone in [ref for ref in alive if ref.expired()]:
+                del alive[gone]
+            for tensor in filter(torch.is_tensor, tree_leaves(out)):
+                storage = tensor.untyped_storage()
+                alive[StorageWeakRef(storage)] = storage.nbytes()
+            totals.append(sum(alive.values()))
+            return out
+
+    with Watch():
+        work()
+    return max(totals)
+
+
+def _training(trainer: Trainer, epochs: int) -> Iterator[Any]:
+    for _ in range(epochs):
+        trainer.model.train()
+        yield from map(trainer.step, trainer.batches())
+        yield trainer.validate()
+
+
+def _training_peak(spec: Spec, graphs: Graphs, device: torch.device) -> int:
+    """Of a new model's steps on the largest graphs. The second step has Adam's state too."""
+    held = graphs.holding(TRAIN)
+    largest_first = held[np.argsort(-np.diff(graphs.ptr)[held], kind="stable")]
+
+    def work() -> None:
+        trainer = Trainer(spec, graphs, device)
+        batch = next(trainer.batches(largest_first))
+        for _ in range(2):
+            trainer.step(batch)
+
+    return peak_bytes(work)
