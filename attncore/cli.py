@@ -181,6 +181,9 @@ def audit(args: Arguments) -> int:
         _say(f"Note: {note}")
     headline, paths = own.write(run_trial(data, args.seeds, args.k, device, args.epochs), args.out)
     print(f"Does attention help? {headline}", *(f"Wrote {path}" for path in paths), sep="\n")
+    for path in (args.out / name for name in own.FILES):
+        if path.exists() and path not in paths:
+            _say(f"Note: {path} is from an earlier audit, and is left as it was.")
     return 0
 
 

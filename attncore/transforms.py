@@ -18,7 +18,7 @@ from torch_geometric.transforms import BaseTransform
 
 from attncore import sparsify
 from attncore.attention import Attention
-from attncore.nn.capture import _is_pyg, capture
+from attncore.nn.capture import _is_pyg, _modules, capture
 
 __all__ = ["Threshold", "TopK", "UniformGraphwise", "UniformNeighbor"]
 
@@ -130,7 +130,7 @@ def _follows_edges(data: Data, key: str) -> bool:
 
 
 def _attention(model: nn.Module, data: Data, inputs: _Inputs | None) -> list[Attention]:
-    for module in model.modules():
+    for module in _modules(model):
         if getattr(module, "flow", "") == "target_to_source" or _is_pyg(module, ("DirGNNConv",)):
             raise ValueError("the sparsifiers need messages to flow from source to target")
     own = copy.copy(data)  # a model may assign to it
@@ -150,7 +150,7 @@ def _usual_inputs(model: nn.Module, data: Data) -> tuple[tuple[Any, ...], dict[s
     values = {"batch": data.edge_index.new_zeros(data.num_nodes)} | data.to_dict()
     # PyG's own models take `edge_attr` even if they were built with no use for it.
     is_pyg = type(model).__module__.startswith("torch_geometric")
-    if is_pyg and not any(getattr(module, "edge_dim", None) for module in model.modules()):
+    if is_pyg and not any(getattr(module, "edge_dim", None) for module in _modules(model)):
         values.pop("edge_attr", None)
     if absent := [p.name for p in named[2:] if p.default is p.empty and p.name not in values]:
         raise ValueError(f"the model needs {absent[0]}, which the data lacks; pass inputs=")

@@ -89,3 +89,16 @@ def test_unusual_models():
     assert TopK(Odd(), 1, inputs=lambda d: (d.x, d.edge_index, 2))(graph()).num_edges < 80
     with pytest.raises(ValueError, match="at least 1"):
         TopK(MODEL, 0)
+
+
+def test_a_reversed_layer_is_refused_even_inside_a_plain_list():
+    class Hidden(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.layers = [GATConv(2, 2, flow="target_to_source")]
+
+        def forward(self, x, edge_index):
+            return self.layers[0](x, edge_index)
+
+    with pytest.raises(ValueError, match="from source to target"):
+        TopK(Hidden(), 1)(Data(torch.ones(2, 2), torch.tensor([[0], [1]])))

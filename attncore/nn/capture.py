@@ -103,25 +103,35 @@ def _refuse_unsupported(model: nn.Module, arguments: list[Any]) -> None:
 
 @contextmanager
 def _undisturbed(model: nn.Module) -> Iterator[None]:
-    """Put back each module's mode, attributes and buffers, and the random state."""
+    """Put back each module's mode, attributes, lists, dicts and buffers, and the random state."""
     saved = [(module, dict(vars(module))) for module in _modules(model)]
+    held = [value for _, attributes in saved for value in attributes.values()]
+    lists = [(each, list(each)) for each in held if isinstance(each, list)]
+    dicts = [(each, dict(each)) for each in held if isinstance(each, dict)]
     buffers = [
-        (module._buffers, name, buffer, buffer.clone())
+        (buffer, buffer.clone())
         for module, _ in saved
-        for name, buffer in module.named_buffers(recurse=False)
+        for buffer in module.buffers(recurse=False)
         if not nn.parameter.is_lazy(buffer)
     ]
     try:
         with torch.random.fork_rng({p.device for p in model.parameters() if p.is_cuda}):
             yield
     finally:
-        for module, attributes in saved:
-            vars(module).clear()
-            vars(module).update(attributes)
-        for owner, name, buffer, value in buffers:
-            owner[name] = buffer
+        for mapping, entries in [*((vars(module), old) for module, old in saved), *dicts]:
+            if not _same([*mapping, *mapping.values()], [*entries, *entries.values()]):
+                mapping.clear()
+                mapping.update(entries)
+        for sequence, items in lists:
+            if not _same(sequence, items):  # some subclasses refuse any change
+                sequence[:] = items
+        for buffer, value in buffers:
             if buffer.layout == torch.strided and not torch.equal(buffer, value):
                 buffer.data.copy_(value)
+
+
+def _same(now: list[Any], before: list[Any]) -> bool:
+    return list(map(id, now)) == list(map(id, before))
 
 
 def _watch(layer: Any, observe: Callable[[Attention], None], hooks: ExitStack) -> None:

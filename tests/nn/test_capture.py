@@ -111,11 +111,14 @@ def test_a_node_with_no_incoming_edge_scores_zero():
 def test_the_model_is_left_as_it_was(fails):
     def forward(norm, cached, conv, ours, x, edges):
         norm.running_mean += 1
+        norm.seen.append(x)
+        norm.last["x"] = x
         x = ours(conv(cached(norm(x + torch.rand(1)), edges), edges), edges)
         return x[99] if fails else x
 
     layers = nn.BatchNorm1d(4), pyg.GCNConv(4, 4, cached=True), pyg.GATConv(4, 4), GATLayer(4, 4)
     model = Calls(forward, *layers)
+    layers[0].seen, layers[0].last = ["earlier"], {}
     layers[1].eval()
     state, random = copy.deepcopy(model.state_dict()), torch.get_rng_state()
     attributes = [dict(vars(module)) for module in model.modules()]
@@ -125,6 +128,7 @@ def test_the_model_is_left_as_it_was(fails):
     else:
         assert not any(att.weights.requires_grad for att in capture(model, X, EDGES))
     assert_close(model.state_dict(), state)
+    assert (layers[0].seen, layers[0].last) == (["earlier"], {})
     assert [vars(module) for module in model.modules()] == attributes
     assert not layers[2]._propagate_forward_hooks and layers[1]._cached_edge_index is None
     assert torch.equal(torch.get_rng_state(), random)

@@ -85,8 +85,10 @@ def test_molecules_are_scored_in_their_own_units(cli, tmp_path):
     path = tmp_path / "molecules.csv"
     path.write_text("smiles,mass\n" + "".join(f"{'C' * n}O,{1000.5 * n}\n" for n in range(1, 31)))
     options = ["--label=mass", "--seeds=2", "--epochs=15", "--out", tmp_path]
-    assert cli("audit", "--smiles", path, *options)[0] == 0
+    (tmp_path / "sparsified_edges.csv").write_text("older")
+    status, _, messages = cli("audit", "--smiles", path, *options)
+    assert status == 0 and "sparsified_edges.csv is from an earlier audit" in messages
     summary = json.loads((tmp_path / "summary.json").read_text())
     assert (summary["task"], summary["nodes"], summary["edges"]) == ("graph regression", 495, 465)
     assert summary["scores"]["gat"]["mean"] < summary["scores"]["blind"]["mean"] > 5000
-    assert not (tmp_path / "sparsified_edges.csv").exists()
+    assert (tmp_path / "sparsified_edges.csv").read_text() == "older"
