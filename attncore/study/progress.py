@@ -31,6 +31,8 @@ class Progress:
         self._estimator, self._runs = estimator_for(store), len(todo)
         self._finished, self._finished_seconds, self._drawn = 0, 0.0, 0.0
         self._started, self._slots = time.monotonic(), min(slots, len(todo))
+        self._resumed = {s.key: self._done(s) for s in todo if Checkpoint(s.key).path.exists()}
+        self._head_start = 0.0  # work that an earlier runner did, which says nothing of our pace
         print(forecast(todo, self._estimator, slots), file=sys.stderr, flush=True)
         self._bar = tqdm(
             total=sum(map(self._estimator.seconds, todo)),
@@ -52,16 +54,21 @@ class Progress:
         self._draw([])
         self._bar.close()
 
+    def _done(self, spec: Spec) -> float:
+        share = min(Checkpoint(spec.key).epoch() / self._estimator.epochs(spec), 0.99)
+        return share * self._estimator.seconds(spec)
+
     def _draw(self, running: list[Spec]) -> None:
         seconds, notes = self._finished_seconds, [f"{self._finished}/{self._runs} runs"]
         for spec in running:
+            self._head_start += self._resumed.pop(spec.key, 0)
             if epoch := Checkpoint(spec.key).epoch():
-                share = min(epoch / self._estimator.epochs(spec), 0.99)
-                seconds += share * self._estimator.seconds(spec)
+                seconds += self._done(spec)
                 notes.append(f"{spec.dataset} epoch {epoch}")
         self._bar.n, self._drawn = min(seconds, self._bar.total), time.monotonic()
         # The records' pace counts as a minute of evidence, so the first figures are not wild.
-        pace = (self._drawn - self._started + 60) / (self._bar.n + 60 * self._slots)
+        worked = max(self._bar.n - self._head_start, 0)
+        pace = (self._drawn - self._started + 60) / (worked + 60 * self._slots)
         left = f"about {duration((self._bar.total - self._bar.n) * pace)} left; "
         done = self._finished == self._runs
         self._bar.set_description_str(("" if done else left) + ", ".join(notes[:4]))
