@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import ctypes
 import os
 import signal
 import threading
 import time
-from contextlib import suppress
 from typing import Any, Protocol
 
 import loky
@@ -136,13 +134,3 @@ def _follow(parent: int) -> None:
         os._exit(1)
 
     threading.Thread(target=watch, daemon=True).start()
-    threading.Thread(target=_return_memory, daemon=True).start()
-
-
-def _return_memory() -> None:
-    """Batches of many sizes fragment the heap that glibc keeps, so hand back its gaps at times."""
-    with suppress(AttributeError, OSError, TypeError):  # there is no glibc
-        trim = ctypes.CDLL(None).malloc_trim
-        while True:
-            time.sleep(15)
-            trim(0)
