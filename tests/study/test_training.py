@@ -162,7 +162,14 @@ def test_a_diverged_run_has_no_score():
     assert record.diverged and not record.converged and "scores" not in record.fields
 
 
-@pytest.mark.parametrize("data", [toy_graphs(), toy_graphs("multilabel", 3)])
+@pytest.mark.parametrize(
+    "data",
+    [
+        toy_graphs(),
+        toy_graphs("multilabel", 3),
+        replace(toy_graphs("multilabel", 3), part=np.arange(120, dtype=np.int8) % 3),
+    ],
+)
 def test_test_labels_reach_neither_the_teacher_nor_the_edges_nor_the_student(data):
     y = data.y.copy()
     y[data.part == TEST] = np.roll(y[data.part == TEST], 1, axis=0)
