@@ -65,9 +65,10 @@ def receptive_field(graphs: Graphs, part: int, depth: int) -> Graphs:
         return graphs
     for _ in range(depth):
         receiving = reached.copy()
-        reached[graphs.adjacency[np.flatnonzero(receiving)].indices] = True
+        _, senders = graphs.incoming(np.flatnonzero(receiving))
+        reached[senders] = True
     nodes = np.flatnonzero(reached)
-    sources = (np.cumsum(reached) - 1)[graphs.adjacency[np.flatnonzero(receiving)].indices]
+    sources = (np.cumsum(reached) - 1)[senders]
     indptr = offsets((graphs.degree * receiving)[nodes])
     adjacency = sparse.csr_array((np.ones(len(sources), bool), sources, indptr), (len(nodes),) * 2)
     return replace(

@@ -179,7 +179,11 @@ class GAT(nn.Module):
     def forward(self, x: Any, edge_index: Tensor | Adjacency | None = None) -> Tensor:
         """Take ``x [N, in_channels]`` and ``edge_index [2, E]``, or a PyG ``Data`` alone."""
         x, adj = read_graph(x, edge_index, self.in_channels, self_loops=True)
-        for depth, layer in enumerate(self.layers):
+        return self._through(x, [adj] * len(self.layers))
+
+    def _through(self, x: Any, stages: Sequence[Adjacency]) -> Tensor:
+        """Run each layer on its own adjacency."""
+        for depth, (layer, adj) in enumerate(zip(self.layers, stages, strict=True)):
             x = layer(F.elu(x) if depth else x, adj)
         return x
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -52,9 +51,8 @@ class Model(nn.Module):
     def forward(self, batch: Batch) -> Tensor:
         """The outputs that have a label in ``batch``."""
         if isinstance(batch.adjacency, tuple):
-            out: Any = batch.x
-            for depth, layer in enumerate(self.attention_layers):
-                out = layer(nn.functional.elu(out) if depth else out, batch.adjacency[depth])
+            assert isinstance(self.network, GAT)
+            out = self.network._through(batch.x, batch.adjacency)
         else:
             out = self.network(batch.x, batch.adjacency)
         if self.readout is not None:
