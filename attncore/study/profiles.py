@@ -63,7 +63,7 @@ PROFILES = {
         student_seeds={"citation": 20, "network": 2},
         control_seeds={"citation": 20, "network": 3},
         top_k=(1, 2, 4, 8),
-        thresholds=(0.9, 0.3, 0.05, 0.005),
+        thresholds=(0.9, 0.1, 0.03, 0.005),  # whose shares of PPI's edges are evenly spread
         full_width_ppi=True,
         ppi_products={  # chosen on validation, in the trials of the chapter `score_scaling`
             "dot": {"scale_scores": True, "lr": 0.005},
