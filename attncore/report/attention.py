@@ -97,9 +97,9 @@ def _heads(axes: Any, place: int, arm: Arm) -> None:
     counts = arm.specs[0].heads
     for layer, heads in enumerate(counts):
         x = place + 0.28 * (layer - (len(counts) - 1) / 2)
-        means = [arm.values(metric(_DISCREPANCY, layer, head)).mean() for head in range(heads)]
+        means = [arm.mean(metric(_DISCREPANCY, layer, head)) for head in range(heads)]
         axes.plot(x + 0.024 * (np.arange(heads) - (heads - 1) / 2), means, **style)
-        before = arm.values(metric(_DISCREPANCY, layer, when="untrained")).mean()
+        before = arm.mean(metric(_DISCREPANCY, layer, when="untrained"))
         axes.plot([x - 0.11, x + 0.11], [before] * 2, color="black", lw=0.9)
 
 

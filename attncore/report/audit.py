@@ -133,4 +133,4 @@ def _reference() -> dict[str, float]:
     store, read = published(), metric("discrepancy_uniform")
     planned = arms_of("static_attention", Parameters(scores=("concat",))).where(variant="")
     arms = [arm.loaded(store) for arm in planned]
-    return {name(arm["dataset"]): float(arm.values(read).mean()) for arm in arms if arm.records}
+    return {name(arm["dataset"]): arm.mean(read) for arm in arms if arm.records}

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from attncore.data.graphs import Array
 from attncore.report.exhibits import NOT_RUN, Cell, Exhibit, Text, cell
 from attncore.report.meta import split_cell
 from attncore.report.names import colour, marker, name
@@ -80,13 +81,12 @@ def twins(study: Study) -> Exhibit:
 
 def gains(study: Study) -> Exhibit:
     def draw(figure: Any) -> None:
-        panels = figure.subplots(1, 2, sharex=True)
+        panels = figure.subplots(1, 2, sharex=True, sharey=True)
         for arm, twin in _with_twins(study):
-            swapped = effect(arm, lambda r: _better(r) - _better(r, "test_uniform"))
-            for axes, gain in zip(panels, (effect(arm, _better, twin), swapped), strict=True):
+            for axes, gain in zip(panels, errors_removed(arm, twin), strict=True):
                 if gain.runs:
                     axes.errorbar(
-                        arm.values(_DISCREPANCY).mean(),
+                        arm.mean(_DISCREPANCY),
                         gain.mean,
                         np.nan_to_num(gain.high - gain.mean),
                         color=colour(arm["dataset"]),
@@ -95,19 +95,31 @@ def gains(study: Study) -> Exhibit:
                         ls="",
                         label=_title(study, arm),
                     )
-        titles = ("over the uniform twin", "over uniform weights swapped in")
+        titles = ("against the uniform twin", "against uniform weights swapped in")
         for axes, title in zip(panels, titles, strict=True):
             axes.axhline(0, color="0.7", lw=0.8, zorder=0)
-            axes.set(title=title, xlabel="discrepancy from uniform", ylabel="gain in test score")
+            axes.set(title=title, xlabel="discrepancy from uniform")
+        panels[0].set_ylabel("share of the test error removed")
         handles = panels[1].get_legend_handles_labels()
         figure.legend(*handles, loc="outside right center", fontsize=7)
 
     caption = (
-        "What attention gains against how far it is from uniform, with 95% intervals. Each gain is "
-        "in its dataset's own metric, with errors negated so that higher is better."
+        "What attention gains against how far it is from uniform. So that datasets compare, each "
+        "gain and its 95% interval are divided by the mean error with uniform attention. The "
+        "error is 1 minus the score, or else the mean absolute error itself."
     )
-    alt = "The gain in test score from attention, against the discrepancy, a point per dataset."
+    alt = "The share of the error that attention removes, by discrepancy, a point per dataset."
     return Exhibit(f"{study.chapter}_gain", caption, study, (), draw, alt, arms=study.arms)
+
+
+def errors_removed(arm: Arm, twin: Arm) -> tuple[Effect, Effect]:
+    """Attention's gain as a share of the twin's error, and of the error with weights swapped."""
+    own, twins = arm.values(_error), twin.values(_error)
+    swapped = arm.values(lambda record: _error(record, "test_uniform"))
+    return (
+        estimate(twins / _scale(twins), own / _scale(twins)),
+        estimate((swapped - own) / _scale(swapped)),
+    )
 
 
 def twins_answer(study: Study) -> Text:
@@ -182,8 +194,17 @@ def _with_twins(study: Study) -> list[tuple[Arm, Arm]]:
     return [(arm, study.arms.one(**arm.labels | {"variant": "twin"})) for arm in gats]
 
 
-def _better(record: Record, which: str = "test") -> float:
-    return direction(record["metric"]) * score(which)(record)
+def _better(record: Record) -> float:
+    return -_error(record)
+
+
+def _error(record: Record, which: str = "test") -> float:
+    value = score(which)(record)
+    return 1 - value if direction(record["metric"]) > 0 else value
+
+
+def _scale(errors: Array) -> float:
+    return float(errors.mean()) if errors.any() else 1.0
 
 
 def _at_equal_degree(record: Record) -> float:

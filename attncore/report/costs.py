@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from attncore.report.exhibits import NOT_RUN, Exhibit, Text, cell
-from attncore.report.names import context
+from attncore.report.names import context, sentence
 from attncore.study.arms import Arm, Reading, cost, cost_ratio
 from attncore.study.chapter import Study
 from attncore.study.records import Record
@@ -52,26 +52,31 @@ def answer(study: Study) -> Text:
         words = f"{NOT_RUN}."
         if arm.records:
             words = f"{_training(arm, teacher)} {_predicting(arm)} {_space(arm)}"
-        lines.append(f"- **{row[0].upper()}{row[1:]}:** {words}")
+        lines.append(f"- **{sentence(row)}:** {words}")
     return Text("\n".join(lines))
 
 
 def _training(arm: Arm, teacher: Arm) -> str:
     ratio = effect(arm, cost_ratio("epoch_seconds"))
     words = f"An epoch takes {ratio.mean:.0%} of the whole graph's time"
+    if ratio.runs > 1:
+        words += f" (95% interval: {ratio.low:.0%} to {ratio.high:.0%})"
     if not Check("", ratio, below=1).holds:
-        return f"{words}, which is no clear saving ({ratio.obstacle or 'at 95%'})."
-    saved = _mean(arm, cost("epoch_seconds", "whole")) - _mean(arm, cost("epoch_seconds", "kept"))
-    epochs = _mean(arm, _teacher_seconds(teacher)) / saved
-    students = epochs / _mean(arm, lambda record: record["training"]["last_epoch"])
+        words += ", which is no clear saving"
+    saved = arm.mean(cost("epoch_seconds", "whole")) - arm.mean(cost("epoch_seconds", "kept"))
+    if saved <= 0:
+        return f"{words}, so the teacher is never repaid."
+    epochs = arm.mean(_teacher_seconds(teacher)) / saved
+    students = epochs / arm.mean(lambda record: record["training"]["last_epoch"])
     return (
-        f"{words}, so the teacher is repaid after {epochs:,.0f} epochs, or {students:.1f} students."
+        f"{words}. At that pace the teacher is repaid after {epochs:,.0f} epochs, or "
+        f"{students:.1f} students."
     )
 
 
 def _predicting(arm: Arm) -> str:
     whole, kept, teacher = (
-        _mean(arm, cost("inference_seconds", who)) for who in ("whole", "kept", "teacher")
+        arm.mean(cost("inference_seconds", who)) for who in ("whole", "kept", "teacher")
     )
     return (
         f"Predicting takes {kept / whole:.0%}, or {(kept + teacher) / whole:.0%} if the teacher "
@@ -80,8 +85,8 @@ def _predicting(arm: Arm) -> str:
 
 
 def _space(arm: Arm) -> str:
-    memory, edges = _mean(arm, cost_ratio("peak_bytes")), _mean(arm, _edge_megabytes("kept"))
-    edges /= _mean(arm, _edge_megabytes("whole"))
+    memory, edges = arm.mean(cost_ratio("peak_bytes")), arm.mean(_edge_megabytes("kept"))
+    edges /= arm.mean(_edge_megabytes("whole"))
     return f"Peak memory is {memory:.0%}, and the edge list {edges:.0%}."
 
 
@@ -111,7 +116,3 @@ def _teacher_seconds(teacher: Arm) -> Reading:
 
 def _edge_megabytes(which: str) -> Reading:
     return lambda record: _BYTES_PER_EDGE * record["edges"][which]["fit"] / 1e6
-
-
-def _mean(arm: Arm, read: Reading) -> float:
-    return float(arm.values(read).mean())

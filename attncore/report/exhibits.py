@@ -184,7 +184,7 @@ def provenance(study: Study, arms: Sequence[Arm], with_counts: bool = False) -> 
         counts: dict[str, set[int]] = {}
         for arm in ran:
             counts.setdefault(task(arm), set()).add(len(arm.records))
-        words.append(f"Runs: {'; '.join(f'{k} {_span(v)}' for k, v in counts.items())}.")
+        words.append(f"Runs: {'; '.join(f'{_span(v)} on {k}' for k, v in counts.items())}.")
     if with_counts and (waiting := [arm for arm in arms if not arm.found]):
         which = dict.fromkeys(f"{task(arm)} ({name(arm['score'])})" for arm in waiting)
         words.append(f"Wholly or partly {NOT_RUN}: {'; '.join(which)}.")
@@ -202,12 +202,12 @@ def _departures(arms: Sequence[Arm]) -> str:
     table5 = any(arm.specs[0].model == "sage" for arm in arms)  # whose narrow GATs are the paper's
     for arm in arms:
         spec = arm.records[0].spec
-        for each, role in ((spec, ""), (spec.teacher, " teacher")):
+        for each, teaches in ((spec, arm["method"] == "teacher"), (spec.teacher, True)):
             light = table5 and each and each.model == "gat" and each.width in LIGHT_WIDTHS
             for change in departures(each) if each else ():
                 if light and change.startswith("width"):
                     continue
-                where.setdefault(change, {})[name(spec.dataset) + role] = None
+                where.setdefault(change, {})[name(spec.dataset) + " teacher" * teaches] = None
     listed = "; ".join(f"{change} ({', '.join(datasets)})" for change, datasets in where.items())
     return f"Departures from the paper's recipe: {listed or 'none'}."
 

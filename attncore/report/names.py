@@ -57,5 +57,14 @@ def context(arms: Arms, arm: Arm, width: bool = False) -> str:
     return "".join(f"{word}, " for label, word in words.items() if len(arms.each(label)) > 1)
 
 
+def point(rule: str, value: float) -> str:
+    return f"top-{value}" if rule == "top_k" else f"threshold {value:g}"
+
+
+def sentence(words: str) -> str:
+    """With a capital first letter, and the others as they are."""
+    return words[:1].upper() + words[1:]
+
+
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"

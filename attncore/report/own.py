@@ -77,7 +77,7 @@ def summarise(trial: Trial, found: Audit) -> dict[str, Any]:
         "attention_gain": _interval(gain),
         "verdicts": found.verdicts["verdict"].tolist(),
         "k": trial.k,
-        "edge_share": float(sparse.values(edge_share).mean()),
+        "edge_share": sparse.mean(edge_share),
         "sparsifying_gain": _interval(direction(metric) * (scores["top_k"] - scores["gat"])),
         "notes": own.notes + unfinished * bool(improving),
     }

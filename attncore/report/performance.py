@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from attncore.report.exhibits import Cell, Exhibit, Text, cell
-from attncore.report.names import BLUE, RED, colour, counted, name, task
+from attncore.report.names import BLUE, RED, colour, counted, name, point, task
 from attncore.study import paper
 from attncore.study.arms import Arm, Arms, score
 from attncore.study.chapter import Study
@@ -83,8 +83,7 @@ def still_improving(study: Study) -> Exhibit | Text:
                 _curve(axes, record, lw=1, **style)
             spec = arm.specs[0]
             model = name(spec.score) if spec.model == "gat" else "GraphSAGE"
-            edges = spec.sparsifier and f"\n{name(arm['method'])} {spec.sparsifier.value:g}"
-            axes.set_title(f"{task(arm)}\n{model}, width {spec.width}{edges or ''}", fontsize=8)
+            axes.set_title(f"{task(arm)}\n{model}, width {spec.width}{_edges(arm)}", fontsize=8)
 
     caption = "Every condition with a run that was still improving. Dotted runs had converged."
     alt = "A panel for each condition that had not converged, with a learning curve for each run."
@@ -125,16 +124,25 @@ def trial_answer(study: Study) -> Text:
         longest = [arm for arm in arms.having_records() if arm.specs[0].epochs == cap]
         best = {
             arm.specs[0].scale_scores: arm
-            for arm in sorted(longest, key=lambda arm: arm.values(score("validation")).mean())
+            for arm in sorted(longest, key=lambda arm: arm.mean(score("validation")))
         }
         results = [
             f"{'scaled scores reach' if scaled else 'the paper’s formula reaches'} "
-            f"{arm.values(score('validation')).mean():.3f} ({_course(arm)})"
+            f"{arm.mean(score('validation')):.3f} ({_course(arm)})"
             for scaled, arm in sorted(best.items())
         ]
         found = " and ".join(results) or "not run yet"
         lines.append(f"- **{name(kind).capitalize()}**, validation F1 in {cap} epochs: {found}.")
     return Text("\n".join(lines))
+
+
+def _edges(arm: Arm) -> str:
+    if not (chooser := arm.specs[0].sparsifier):
+        return ""
+    chosen = f"{point(chooser.rule, chooser.value)} of width {chooser.teacher.width}"
+    return (
+        f"\n{name(chooser.baseline)}, matched to\n{chosen}" if chooser.baseline else f"\n{chosen}"
+    )
 
 
 def _course(arm: Arm) -> str:

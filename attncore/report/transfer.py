@@ -2,51 +2,90 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+from functools import partial
+from itertools import product
 from typing import Any
 
 import numpy as np
 
 from attncore.report.exhibits import Cell, Exhibit, Text, cell
-from attncore.report.names import GREY, colour, context, name
+from attncore.report.names import GREY, colour, context, counted, name, point, sentence
 from attncore.study import paper
 from attncore.study.arms import Arm, Arms, Reading, deployed_score, edge_share, score
 from attncore.study.chapter import Study
+from attncore.study.claims import largest_within_half, with_random
 from attncore.study.recipes import THRESHOLDS, TOP_K
 
 _GRIDS = {"top_k": TOP_K, "threshold": THRESHOLDS}
 _EDGES = "share of edges"
+_TESTS = {"whole": score(), "sparsified": deployed_score}
 
 
 def figure5(study: Study) -> Exhibit:
     students = _students(study)
+    columns = {_EDGES: edge_share, "test": score(), "test, sparsified too": deployed_score}
     cells = [
         cell(_row(study, arm), column, arm, read)
         for arm in students
-        for column, read in ((_EDGES, edge_share), ("test", score()))
+        for column, read in columns.items()
     ]
-    groups = {context(study.arms, arm): arm for arm in students.where(method="whole")}
+    wholes = students.where(method="whole")
 
     def draw(figure: Any) -> None:
-        grid = figure.subplots(len(groups), 2, sharex=True, sharey="row", squeeze=False)
-        for row, (title, whole) in zip(grid, groups.items(), strict=True):
+        for part, whole in zip(np.ravel(figure.subfigures(len(wholes))), wholes, strict=True):
             own = students.where(dataset=whole["dataset"], score=whole["score"]).having_records()
-            for axes, rule in zip(row, _GRIDS, strict=True):
-                _against_share(axes, own.where(rule=rule), whole)
-                axes.set(title=title + name(rule), xlabel=_EDGES, xlim=(0, 1.02))
-            row[0].set_ylabel(f"test {own[0].records[0]['metric']}" if own else "test score")
+            grid = part.subplots(len(_TESTS), len(_GRIDS), sharex=True, sharey=True)
+            ylabel = f"test {own[0].records[0]['metric']}" if own else "test score"
+            for axes, (graphs, rule) in zip(grid.flat, product(_TESTS, _GRIDS), strict=True):
+                _against_share(axes, own.where(rule=rule), whole, _TESTS[graphs])
+                title = f"{context(study.arms, whole)}{name(rule)}, {graphs} test graphs"
+                axes.set(title=title, xlabel=_EDGES, ylabel=ylabel, xlim=(0, 1.02))
+                axes.label_outer()
 
     caption = (
-        "**Figure 5.** The student's score on whole test graphs against the share of training and "
-        "validation edges kept. Bars and the band are standard deviations over runs."
+        "**Figure 5.** The student's test score against the share of training and validation "
+        "edges kept. The paper tests on whole graphs; the row below tests the same students on "
+        "graphs sparsified as in training. Bars and the band are standard deviations over runs."
     )
     alt = "Test score against share of edges, for attention's edges and for as many random ones."
-    return Exhibit("figure5", caption, study, cells, draw, alt, (7.5, 3.2 * len(groups)))
+    return Exhibit("figure5", caption, study, cells, draw, alt, (7.5, 5.6 * len(wholes)))
+
+
+def figure5_points(study: Study) -> Exhibit:
+    return replace(figure5(study), caption="The points of Figure 5.", draw=None)
+
+
+def figure5_answer(study: Study) -> Text:
+    """For each rule: its mean lead over random edges, and its scores with half of the edges."""
+    lines = []
+    for whole, rule in product(study.arms.where(method="whole").having_records(), _GRIDS):
+        own = study.arms.where(dataset=whole["dataset"], score=whole["score"])
+        pairs = [(a, b) for a, b in with_random(own, rule) if a.records and b.records]
+        if not pairs:
+            continue
+        on_whole, on_sparse = (
+            np.mean([a.mean(read) - b.mean(read) for a, b in pairs]) for read in _TESTS.values()
+        )
+        words = (
+            f"- **{sentence(context(study.arms, whole) + name(rule))}**, averaged over "
+            f"{counted(len(pairs), 'point')}, scores {on_whole:+.3f} against random edges on whole "
+            f"test graphs, and {on_sparse:+.3f} on sparsified ones."
+        )
+        if (arm := largest_within_half(own.where(method=rule))).records:
+            words += (
+                f" With {arm.mean(edge_share):.0%} of the edges its student scores "
+                f"{arm.mean(score()):.3f} and {arm.mean(deployed_score):.3f} on them, where "
+                f"training on every edge gives {whole.mean(score()):.3f}."
+            )
+        lines.append(words)
+    return _bullets(lines)
 
 
 def edge_shares(study: Study) -> Exhibit:
     teachers = study.arms.where(method="teacher")
     cells = [
-        cell(_point(rule, value), _teacher(study, arm), arm, _share_at(rule, index))
+        cell(point(rule, value), _teacher(study, arm), arm, _share_at(rule, index))
         for arm in teachers
         for rule, values in _GRIDS.items()
         for index, value in enumerate(values)
@@ -77,31 +116,36 @@ def table4(study: Study) -> Exhibit:
 def leads(study: Study) -> Text:
     """How large top-k's lead over random edges is, beside the paper's."""
     lines = []
-    for arm in study.arms.where(method="top_k"):
-        random = study.arms.one(**arm.labels | {"method": "uniform_neighbor"})
+    for arm, random in with_random(study.arms, "top_k"):
         if arm.records and random.records:
-            lead = arm.values(score()).mean() - random.values(score()).mean()
-            words = (
-                f"keeps {arm.values(edge_share).mean():.0%} of the edges, and scores {lead:+.3f}"
-            )
+            lead = arm.mean(score()) - random.mean(score())
+            words = f"keeps {arm.mean(edge_share):.0%} of the edges, and scores {lead:+.3f}"
             words += " against as many random ones"
             keys = ((arm, "edges"), (arm, "test"), (random, "test"))
             edges, ours, theirs = (_quoted("table4", a, arm["value"], key) for a, key in keys)
             if edges and ours and theirs:
                 words += f"; the paper has {edges.mean:.0%} and {ours.mean - theirs.mean:+.3f}"
-            lines.append(f"- **{_row(study, arm).capitalize()}** {words}.")
-    return Text("\n".join(lines) or "There is nothing to compare yet.")
+            lines.append(f"- **{_title(study, arm)}** {words}.")
+    return _bullets(lines)
+
+
+def table5_answer(study: Study) -> Text:
+    """Table 5 in a sentence for each way of choosing edges."""
+    lines = []
+    for arm in _students(study).having_records():
+        words = f"{arm.mean(deployed_score):.3f}"
+        if arm["method"] != "whole":
+            words += f" with {arm.mean(edge_share):.0%} of the edges"
+        if quoted := _in_table5(arm, "student"):
+            words += f" (paper: {quoted.mean:.3f})"
+        lines.append(f"- **{_title(study, arm)}:** the student scores {words}.")
+    return _bullets(lines)
 
 
 def table5(study: Study) -> Exhibit:
     cells: list[Cell] = []
     for arm in _students(study):
-        row = _row(study, arm)
-
-        def quoted(key: str, arm: Arm = arm) -> paper.Quoted | None:
-            step = arm["teacher_width"] if arm["method"] == "top_k" else None
-            return _quoted("table5", arm, step, key) if arm["value"] in (None, 1) else None
-
+        row, quoted = _row(study, arm), partial(_in_table5, arm)
         cells += [
             cell(row, _EDGES, arm, edge_share, quoted("edges"), 4),
             cell(row, "student's test", arm, deployed_score, quoted("student"), 4),
@@ -121,6 +165,10 @@ def table5(study: Study) -> Exhibit:
     return Exhibit("table5", caption, study, cells)
 
 
+def _bullets(lines: list[str]) -> Text:
+    return Text("\n".join(lines) or "There is nothing to compare yet.")
+
+
 def _students(study: Study) -> Arms:
     return Arms(arm for arm in study.arms if arm["method"] != "teacher")
 
@@ -133,45 +181,51 @@ def _quoted(table: str, arm: Arm, step: object, key: str) -> paper.Quoted | None
     return paper.value(table, arm["method"], *([] if step is None else [step]), key)
 
 
+def _in_table5(arm: Arm, key: str) -> paper.Quoted | None:
+    step = arm["teacher_width"] if arm["method"] == "top_k" else None
+    return _quoted("table5", arm, step, key) if arm["value"] in (None, 1) else None
+
+
 def _row(study: Study, arm: Arm) -> str:
     if arm["method"] == "whole":
         return context(study.arms, arm, width=True) + name("whole")
-    point = _point(arm["rule"], arm["value"])
     matched = "" if arm["method"] == arm["rule"] else f"{name(arm['method'])} matched to "
-    return context(study.arms, arm, width=True) + matched + point
+    return context(study.arms, arm, width=True) + matched + point(arm["rule"], arm["value"])
+
+
+def _title(study: Study, arm: Arm) -> str:
+    return sentence(_row(study, arm))
 
 
 def _teacher(study: Study, arm: Arm) -> str:
     return f"{context(study.arms, arm)}width {arm['teacher_width']}"
 
 
-def _point(rule: str, value: float) -> str:
-    return f"top-{value}" if rule == "top_k" else f"threshold {value:g}"
-
-
 def _share_at(rule: str, index: int) -> Reading:
     return lambda record: record["edge_shares"][rule][index]
 
 
-def _against_share(axes: Any, arms: Arms, whole: Arm) -> None:
+def _against_share(axes: Any, arms: Arms, whole: Arm, read: Reading) -> None:
     if whole.records:
-        line = Cell("", "", whole.values(score()))
+        line = Cell("", "", whole.values(read))
         spread = np.nan_to_num(line.std)
         axes.axhline(line.mean, color="black", lw=0.8, label=name("whole"))
         axes.axhspan(line.mean - spread, line.mean + spread, color="0.9", zorder=0)
     for width in arms.each("teacher_width"):
         for method in arms.each("method"):
             points = arms.where(method=method, teacher_width=width)
-            ordered = sorted(points, key=lambda arm: arm.values(edge_share).mean())
-            scores = [Cell("", "", arm.values(score())) for arm in ordered]
-            ours = method in _GRIDS
+            ordered = sorted(points, key=lambda arm: arm.mean(edge_share))
+            scores = [Cell("", "", arm.values(read)) for arm in ordered]
+            ours, label = method in _GRIDS, name(method)
+            if len(arms.each("teacher_width")) > 1:
+                label += f", teacher's width {width}"
             axes.errorbar(
-                [arm.values(edge_share).mean() for arm in ordered],
+                [arm.mean(edge_share) for arm in ordered],
                 [each.mean for each in scores],
                 np.nan_to_num([each.std for each in scores]),
                 fmt="o-" if ours else "s--",
                 color=colour(whole["dataset"]) if ours else GREY,
-                label=f"{name(method)}, teacher's width {width}" if ours else name(method),
+                label=label,
             )
     if whole.records or arms:
-        axes.legend(loc="lower right")
+        axes.legend(loc="lower right", fontsize=8)

@@ -41,6 +41,9 @@ class Arm:
     def values(self, read: Reading) -> Array:
         return np.array([read(record) for record in self.records], float)
 
+    def mean(self, read: Reading) -> float:
+        return float(self.values(read).mean())
+
     def having(self, field: str) -> Arm:
         """Without the finished runs whose records lack an optional field."""
         return replace(self, found=tuple(r for r in self.found if r.diverged or field in r.fields))

@@ -236,16 +236,15 @@ def errors_among_citations(arms: Arms) -> Checks:
         yield Check(kind, share, above=0.8)
 
 
-def _pairs(arms: Arms, chapter: str, rule: str) -> list[tuple[Arm, Arm]]:
+def with_random(arms: Arms, rule: str) -> list[tuple[Arm, Arm]]:
     """Each attention-sparsified arm, with the random arm of as many edges."""
-    own = arms.where(chapter=chapter)
     return [
-        (arm, own.one(**arm.labels | {"method": _RANDOM[rule]})) for arm in own.where(method=rule)
+        (arm, arms.one(**arm.labels | {"method": _RANDOM[rule]})) for arm in arms.where(method=rule)
     ]
 
 
 def _over_grid(arms: Arms, rule: str, lead: Callable[[Arm, Arm], float]) -> Check:
-    pairs = _pairs(arms, "sparsify_ppi", rule)
+    pairs = with_random(arms.where(chapter="sparsify_ppi"), rule)
     leads = np.array(
         [lead(ours, random) for ours, random in pairs if ours.records and random.records]
     )
@@ -261,9 +260,7 @@ def _over_grid(arms: Arms, rule: str, lead: Callable[[Arm, Arm], float]) -> Chec
 )
 def beats_random_on_ppi(arms: Arms) -> Checks:
     for rule in _RANDOM:
-        yield _over_grid(
-            arms, rule, lambda a, b: a.values(score()).mean() - b.values(score()).mean()
-        )
+        yield _over_grid(arms, rule, lambda a, b: a.mean(score()) - b.mean(score()))
 
 
 @_claim(
@@ -277,6 +274,13 @@ def steadier_than_random(arms: Arms) -> Checks:
         yield _over_grid(arms, rule, lambda a, b: b.values(score()).std() - a.values(score()).std())
 
 
+def largest_within_half(arms: Arms) -> Arm:
+    """The arm that keeps most edges without passing half of them, or an empty one."""
+    shares = {arm: arm.mean(edge_share) for arm in arms.having_records()}
+    under = [arm for arm, share in shares.items() if share <= 0.5]
+    return max(under, key=shares.__getitem__, default=Arm({}))
+
+
 @_claim(
     "6.1",
     "sparsify_ppi",
@@ -286,9 +290,7 @@ def steadier_than_random(arms: Arms) -> Checks:
 def half_the_edges_suffice(arms: Arms) -> Checks:
     own = arms.where(chapter="sparsify_ppi")
     for rule in _RANDOM:
-        shares = {a: a.values(edge_share).mean() for a in own.where(method=rule).having_records()}
-        under = [arm for arm, share in shares.items() if share <= 0.5]
-        point = max(under, key=shares.__getitem__, default=Arm({}))
+        point = largest_within_half(own.where(method=rule))
         yield Check(rule, effect(point, score(), own.one(method="whole"), final=True), above=-0.015)
 
 
@@ -302,7 +304,7 @@ def half_the_edges_suffice(arms: Arms) -> Checks:
 )
 def gentle_attention_suffices(arms: Arms) -> Checks:
     whole = arms.one(chapter="sparsify_pubmed", method="whole")
-    for ours, random in _pairs(arms, "sparsify_pubmed", "top_k"):
+    for ours, random in with_random(arms.where(chapter="sparsify_pubmed"), "top_k"):
         label = f"top-{ours['value']}"
         yield Check(f"{label} against random", effect(ours, score(), random), above=0)
         yield Check(

@@ -86,7 +86,8 @@ def test_the_teacher_is_repaid_when_the_savings_equal_its_time(arms):
     assert "75% of the whole graph's time" in words
     assert "after 90 epochs, or 18.0 students" in words  # (4 * 10 + 5) / (2 - 1.5)
     assert "Predicting takes 75%, or 125%" in words
-    assert "no clear saving" in report.answer(study_with(arms, paced(2.5))).markdown
+    never = "no clear saving, so the teacher is never repaid"
+    assert never in report.answer(study_with(arms, paced(2.5))).markdown
 
 
 @pytest.mark.parametrize(

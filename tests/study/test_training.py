@@ -197,6 +197,19 @@ def test_every_baseline_keeps_as_many_edges_as_the_teacher(rule, value, index):
     assert edge_share(student) == pytest.approx(teacher.record["edge_shares"][rule][index], 1e-3)
 
 
+def test_a_student_hears_from_the_neighbours_that_its_teacher_chose():
+    data = toy_graphs("multilabel")
+    teacher, expected = initial_model(SPEC, data, CPU), {(node, node) for node in range(40)}
+    for att in teacher.attention(to_batch(data, None, CPU)):
+        for node in range(40):
+            incoming = att.edge_index[1] == node
+            best = att.edge_index[0, incoming][att.weights[incoming].argmax(0)]
+            expected |= {(source, node) for source in best.tolist()}
+    kept = students.sparsified(data, Sparsifier(SPEC, "top_k", 1), teacher, CPU)
+    heard = pairs_of(teacher.attention(to_batch(kept, None, CPU))[0].edge_index)
+    assert heard == expected != {(target, source) for source, target in expected}
+
+
 def test_the_classical_baselines_follow_the_degrees():
     # Node 0 is a hub; 1 and 2 are also linked to each other; 3 to 5 are leaves.
     pairs = torch.tensor([[0, 0, 0, 0, 0, 1], [1, 2, 3, 4, 5, 2]])
