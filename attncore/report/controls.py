@@ -10,7 +10,7 @@ import numpy as np
 from attncore.data.graphs import Array
 from attncore.report.exhibits import NOT_RUN, Cell, Exhibit, Text, cell
 from attncore.report.meta import split_cell
-from attncore.report.names import colour, marker, name
+from attncore.report.names import colour, marker, name, sentence
 from attncore.report.scoreboard import status
 from attncore.study import meta
 from attncore.study.arms import Arm, deployed_score, edge_share, metric, score
@@ -185,7 +185,7 @@ def degrees_answer(study: Study) -> Text:
         found = estimate(each.values)
         return f"{found.mean:.3f} ({found.low:.3f} to {found.high:.3f})" if found.runs else NOT_RUN
 
-    lines = [f"**{c.row.capitalize()}**, {c.column}: {words(c)}." for c in degrees(study).cells]
+    lines = [f"**{sentence(c.row)}**, {c.column}: {words(c)}." for c in degrees(study).cells]
     return _bullets(study, lines)
 
 

@@ -70,3 +70,8 @@ def test_the_readmes_verdicts_are_those_of_the_records():
     verdicts = {each.claim.statement: each.verdict for each in scoreboard.judge(study)}
     quoted = re.findall(r"^\| (.+\.) \| \*\*(.+)\*\* \|$", text, re.M)
     assert quoted and all(verdicts[statement] == verdict for statement, verdict in quoted)
+
+
+def test_the_cost_of_the_cpu_profile_is_that_of_the_records():
+    hours = sum(record["seconds"] for record in published()) / 3600
+    assert f"{hours:.1f} core-hours" in (GUIDE / "reexecuting.md").read_text("utf-8")
