@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from attncore.report.exhibits import Cell, Exhibit, cell
+from attncore.report.exhibits import NOT_RUN, Cell, Exhibit, cell
 from attncore.report.names import colour, marker, name, task
 from attncore.study import paper
 from attncore.study.arms import Arm, Arms, metric
@@ -91,7 +91,7 @@ def figure3(study: Study) -> Exhibit:
 
 def _heads(axes: Any, place: int, arm: Arm) -> None:
     if not arm.records:
-        axes.text(place, 0.5, "not run yet", ha="center", color="0.45", fontsize=7)
+        axes.text(place, 0.5, NOT_RUN, ha="center", color="0.45", fontsize=7)
         return
     style = {"color": colour(arm["dataset"]), "marker": marker(arm["dataset"]), "ls": "", "ms": 3}
     counts = arm.specs[0].heads

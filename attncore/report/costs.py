@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from attncore.report.exhibits import NOT_RUN, Exhibit, Text, cell
-from attncore.report.names import context, sentence
+from attncore.report.names import context, point, sentence
 from attncore.study.arms import Arm, Reading, cost, cost_ratio
 from attncore.study.chapter import Study
 from attncore.study.records import Record
@@ -93,7 +93,8 @@ def _space(arm: Arm) -> str:
 def _pipelines(study: Study) -> list[tuple[str, Arm, Arm]]:
     return [
         (
-            f"{context(study.arms, arm)}width {arm['teacher_width']}, top-{arm['value']}",
+            f"{context(study.arms, arm)}width {arm['teacher_width']}, "
+            f"{point(arm['rule'], arm['value'])}",
             arm.having("costs"),
             study.arms.teacher_of(arm),
         )

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from attncore.report.exhibits import Cell, Exhibit, Text, cell
-from attncore.report.names import BLUE, RED, colour, counted, name, point, task
+from attncore.report.exhibits import NOT_RUN, Cell, Exhibit, Text, cell
+from attncore.report.names import BLUE, RED, colour, counted, name, point, sentence, task
 from attncore.study import paper
 from attncore.study.arms import Arm, Arms, score
 from attncore.study.chapter import Study
@@ -131,8 +131,8 @@ def trial_answer(study: Study) -> Text:
             f"{arm.mean(score('validation')):.3f} ({_course(arm)})"
             for scaled, arm in sorted(best.items())
         ]
-        found = " and ".join(results) or "not run yet"
-        lines.append(f"- **{name(kind).capitalize()}**, validation F1 in {cap} epochs: {found}.")
+        found = " and ".join(results) or NOT_RUN
+        lines.append(f"- **{sentence(name(kind))}**, validation F1 in {cap} epochs: {found}.")
     return Text("\n".join(lines))
 
 

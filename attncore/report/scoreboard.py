@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import pandas as pd
 
 from attncore.report.exhibits import COLUMNS, Text, markdown_table
-from attncore.report.names import counted, name
+from attncore.report.names import counted, name, sentence
 from attncore.study import verdicts
 from attncore.study.chapter import Study
 from attncore.study.claims import CLAIMS, Claim
@@ -63,7 +63,7 @@ def status(study: Study) -> str:
 def answer(study: Study) -> Text:
     """A chapter's first lines: whether each of the paper's claims in it held."""
     lines = [
-        f"- **{each.verdict.capitalize()}:** {each.claim.statement} <small>{each.evidence}</small>"
+        f"- **{sentence(each.verdict)}:** {each.claim.statement} <small>{each.evidence}</small>"
         for each in judge(study)
     ]
     return Text("\n".join(lines) + f"\n\n{status(study)}")

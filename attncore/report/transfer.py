@@ -19,16 +19,16 @@ from attncore.study.recipes import THRESHOLDS, TOP_K
 
 _GRIDS = {"top_k": TOP_K, "threshold": THRESHOLDS}
 _EDGES = "share of edges"
+_COLUMNS = {_EDGES: edge_share, "test": score(), "test, sparsified too": deployed_score}
 _TESTS = {"whole": score(), "sparsified": deployed_score}
 
 
 def figure5(study: Study) -> Exhibit:
     students = _students(study)
-    columns = {_EDGES: edge_share, "test": score(), "test, sparsified too": deployed_score}
     cells = [
         cell(_row(study, arm), column, arm, read)
         for arm in students
-        for column, read in columns.items()
+        for column, read in _COLUMNS.items()
     ]
     wholes = students.where(method="whole")
 
@@ -74,9 +74,9 @@ def figure5_answer(study: Study) -> Text:
         )
         if (arm := largest_within_half(own.where(method=rule))).records:
             words += (
-                f" With {arm.mean(edge_share):.0%} of the edges its student scores "
-                f"{arm.mean(score()):.3f} and {arm.mean(deployed_score):.3f} on them, where "
-                f"training on every edge gives {whole.mean(score()):.3f}."
+                f" With {arm.mean(edge_share):.0%} of the edges, its student scores "
+                f"{arm.mean(score()):.3f} on whole test graphs and {arm.mean(deployed_score):.3f} "
+                f"on sparsified ones; training on every edge gives {whole.mean(score()):.3f}."
             )
         lines.append(words)
     return _bullets(lines)
@@ -96,15 +96,11 @@ def edge_shares(study: Study) -> Exhibit:
 
 
 def table4(study: Study) -> Exhibit:
-    columns = {
-        _EDGES: (edge_share, "edges"),
-        "test": (score(), "test"),
-        "test, sparsified too": (deployed_score, ""),
-    }
+    keys = ("edges", "test", "")  # of each column in the paper's values
     cells = [
         cell(_row(study, arm), column, arm, read, _quoted("table4", arm, arm["value"], key), 4)
         for arm in _students(study)
-        for column, (read, key) in columns.items()
+        for (column, read), key in zip(_COLUMNS.items(), keys, strict=True)
     ]
     caption = (
         "**Table 4.** Training on sparsified edges. As in the paper, the test column runs the "

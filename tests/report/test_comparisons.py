@@ -43,9 +43,8 @@ def test_figure_5_is_judged_on_whole_test_graphs(test, lead, verdict):
     assert found["beats_random_on_ppi"] == found["half_the_edges_suffice"] == verdict
     words = transfer.figure5_answer(study).markdown
     assert words.count(f"{lead} against random edges on whole test graphs, and +0.250 on") == 2
-    assert (
-        words.count(f"{test:.3f} and 0.750 on them, where training on every edge gives 0.960") == 2
-    )
+    assert words.count(f"{test:.3f} on whole test graphs and 0.750 on sparsified ones") == 2
+    assert words.count("every edge gives 0.960") == 2
 
 
 @pytest.mark.parametrize(("sparse", "verdict"), [(0.95, "reproduced"), (0.6, "not reproduced")])
