@@ -14,7 +14,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from attncore.nn.lanes import LANES, load, splat, store, total
+from attncore.nn.lanes import LANES, if_positive, load, splat, store, total
 
 if TYPE_CHECKING:
     from attncore.nn.adjacency import Adjacency
@@ -33,6 +33,20 @@ def aggregate(adj: Adjacency, weights: Tensor, x: Tensor, out_heads: int) -> Ten
 def sample(adj: Adjacency, query: Tensor, key: Tensor) -> Tensor:
     out = key.new_zeros(len(adj.source), max(query.shape[1], key.shape[1]))
     _sample(*_arrays(adj.ptr, adj.source, query, key, out))
+    return out
+
+
+def leaky_sample(
+    adj: Adjacency, query: Tensor, key: Tensor, vector: Tensor, slope: float
+) -> Tensor:
+    out = key.new_zeros(len(adj.source), key.shape[1])
+    _leaky_sample(*_arrays(adj.ptr, adj.source, query, key, vector, out), slope)
+    return out
+
+
+def slope_sum(adj: Adjacency, weights: Tensor, query: Tensor, key: Tensor, slope: float) -> Tensor:
+    out = query.new_empty(query.shape)
+    _slope_sum(*_arrays(adj.ptr, adj.source, weights, query, key, out), slope)
     return out
 
 
@@ -161,6 +175,45 @@ def _both(
         for head in range(weights.shape[1]):
             _add_row(ptr, target, weights, grad, grad_x, node, head)
             _dot_row(ptr, target, x, grad, grad_w, node, head)
+
+
+@_kernel
+def _leaky_sample(
+    ptr: Array, source: Array, query: Array, key: Array, vector: Array, out: Array, slope: float
+) -> None:
+    _, heads, width = key.shape
+    for node in range(len(ptr) - 1):
+        for head in range(heads):
+            for column in range(0, width, 2 * LANES):
+                n, at = width - column, _start(query, node, head) + column
+                a, b = load(query, at, n), load(query, at + 16, n - 16)
+                at, leak = head * width + column, splat(slope)
+                u, v = load(vector, at, n), load(vector, at + 16, n - 16)
+                for e in range(ptr[node], ptr[node + 1]):
+                    at = _start(key, source[np.uint64(e)], head) + column
+                    c, d = a + load(key, at, n), b + load(key, at + 16, n - 16)
+                    out[np.uint64(e), head] += total(u * max(c, leak * c) + v * max(d, leak * d))
+
+
+@_kernel
+def _slope_sum(
+    ptr: Array, source: Array, weights: Array, query: Array, key: Array, out: Array, slope: float
+) -> None:
+    _, heads, width = key.shape
+    for node in range(len(ptr) - 1):
+        for head in range(heads):
+            for column in range(0, width, 2 * LANES):
+                n, to = width - column, _start(query, node, head) + column
+                a, b = load(query, to, n), load(query, to + 16, n - 16)
+                c = d = splat(0.0)
+                for e in range(ptr[node], ptr[node + 1]):
+                    at = _start(key, source[np.uint64(e)], head) + column
+                    w = splat(weights[np.uint64(e), head])
+                    leaked = splat(slope) * w
+                    c = c + if_positive(a + load(key, at, n), w, leaked)
+                    d = d + if_positive(b + load(key, at + 16, n - 16), w, leaked)
+                store(out, to, n, c)
+                store(out, to + 16, n - 16, d)
 
 
 # The loops below put heads in the lanes; `n` counts the heads from `h` on.

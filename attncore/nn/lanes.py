@@ -113,6 +113,17 @@ def total(_: Any, value: Any) -> Any:
     return types.float32(_lanes), build
 
 
+@_intrinsic
+def if_positive(_: Any, value: Any, then: Any, otherwise: Any) -> Any:
+    """Per lane, ``then`` where ``value`` is above 0, and ``otherwise`` elsewhere."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        positive = builder.fcmp_ordered(">", args[0], ir.Constant(_VECTOR, None))
+        return builder.select(positive, *args[1:])
+
+    return _lanes(_lanes, _lanes, _lanes), build
+
+
 def _define(function: Any, instruction: Callable[[Any, Any, Any], Any]) -> None:
     @_intrinsic
     def apply(_: Any, a: Any, b: Any) -> Any:

@@ -39,7 +39,9 @@ def concat_scores(adj: Adjacency, of_target: Tensor, of_source: Tensor) -> Tenso
 
 def gatv2_scores(adj: Adjacency, query: Tensor, key: Tensor, vector: Tensor) -> Tensor:
     """Per edge and head, ``vector . LeakyReLU(query + key)``; ``vector`` is ``[heads, width]``."""
-    return _GATv2.apply(adj, query, key, vector)
+    _require(query, adj.num_targets, *vector.shape)
+    _require(key, adj.num_sources, *vector.shape)
+    return _GATv2.apply(adj, query.to(key.dtype), key, vector.to(key.dtype))
 
 
 def edge_softmax(adj: Adjacency, scores: Tensor) -> Tensor:
@@ -125,32 +127,21 @@ class _Softmax(Function):
 
 
 class _GATv2(Function):
-    """The score needs a vector per edge, so both passes compute them a chunk at a time."""
+    """LeakyReLU is its input times its slope there, so sums of slopes give every gradient."""
 
     @staticmethod
     def forward(ctx: Any, adj: Adjacency, query: Tensor, key: Tensor, vector: Tensor) -> Tensor:
         ctx.adj = adj
         ctx.save_for_backward(query, key, vector)
-        scores = key.new_empty(len(adj.source), key.shape[1])
-        for edges in portable.chunks(adj, vector.numel()):
-            scores[edges] = _GATv2.hidden(adj, edges, query, key).mul_(vector).sum(2)
-        return scores
+        return _backend(key).leaky_sample(adj, query, key, vector, SLOPE)
 
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         query, key, vector = ctx.saved_tensors
-        adj = ctx.adj
-        grad_query, grad_key, grad_vector = map(torch.zeros_like, ctx.saved_tensors)
-        for edges in portable.chunks(adj, vector.numel()):
-            hidden, upstream = _GATv2.hidden(adj, edges, query, key), grad[edges, :, None]
-            inner = torch.ops.aten.leaky_relu_backward(upstream * vector, hidden, SLOPE, True)
-            grad_vector += hidden.mul_(upstream).sum(0)
-            grad_query.index_add_(0, adj.target[edges], inner)
-            grad_key.index_add_(0, adj.source[edges], inner)
-        return None, grad_query, grad_key, grad_vector
-
-    @staticmethod
-    def hidden(adj: Adjacency, edges: slice, query: Tensor, key: Tensor) -> Tensor:
-        pairs = query.index_select(0, adj.target[edges])
-        return F.leaky_relu_(pairs.add_(key.index_select(0, adj.source[edges])), SLOPE)
+        reverse, order = ctx.adj.reverse
+        backend = _backend(key)
+        at_target = backend.slope_sum(ctx.adj, grad, query, key, SLOPE)
+        at_source = backend.slope_sum(reverse, backend.take_rows(grad, order), key, query, SLOPE)
+        grad_vector = (query * at_target).sum(0) + (key * at_source).sum(0)
+        return None, at_target.mul_(vector), at_source.mul_(vector), grad_vector

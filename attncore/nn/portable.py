@@ -34,8 +34,28 @@ def sample(adj: Adjacency, query: Tensor, key: Tensor) -> Tensor:
     """``out[e, h] = query[target[e], h] . key[source[e], h]``."""
     heads = max(query.shape[1], key.shape[1])
     out = key.new_empty(len(adj.source), heads)
-    for edges in chunks(adj, heads * key.shape[2]):
+    for edges in _chunks(adj, heads * key.shape[2]):
         out[edges] = (query[adj.target[edges]] * key[adj.source[edges]]).sum(2)
+    return out
+
+
+def leaky_sample(
+    adj: Adjacency, query: Tensor, key: Tensor, vector: Tensor, slope: float
+) -> Tensor:
+    """``out[e, h] = vector[h] . LeakyReLU(query[target[e], h] + key[source[e], h])``."""
+    out = key.new_empty(len(adj.source), key.shape[1])
+    for edges in _chunks(adj, vector.numel()):
+        pairs = query[adj.target[edges]].add_(key[adj.source[edges]])
+        out[edges] = F.leaky_relu_(pairs, slope).mul_(vector).sum(2)
+    return out
+
+
+def slope_sum(adj: Adjacency, weights: Tensor, query: Tensor, key: Tensor, slope: float) -> Tensor:
+    """``out[i, h] = sum_e weights[e, h] LeakyReLU'(query[i, h] + key[source[e], h])``."""
+    out = torch.zeros_like(query)
+    for edges in _chunks(adj, key.shape[1] * key.shape[2]):
+        pairs, weight = query[adj.target[edges]] + key[adj.source[edges]], weights[edges, :, None]
+        out.index_add_(0, adj.target[edges], torch.where(pairs > 0, weight, slope * weight))
     return out
 
 
@@ -76,7 +96,7 @@ def take_rows(values: Tensor, order: Tensor) -> Tensor:
     return values[order]
 
 
-def chunks(adj: Adjacency, per_edge: int) -> Iterator[slice]:
+def _chunks(adj: Adjacency, per_edge: int) -> Iterator[slice]:
     """Runs of edges whose vectors fit a CPU's cache, or 64 MB of a GPU."""
     step = max((2**17 if adj.source.device == torch.device("cpu") else 2**24) // per_edge, 1)
     return (slice(start, start + step) for start in range(0, len(adj.source), step))

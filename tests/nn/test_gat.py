@@ -75,7 +75,9 @@ def test_outputs_and_gradients_equal_a_dense_reference(score, graph, options, dt
 
 
 @pytest.mark.parametrize("width", [1, 4, 6, 8, 15, 16, 17, 32, 33, 48, 64, 65, 121])
-@pytest.mark.parametrize(("heads", "score"), [(1, "dot"), (6, "concat"), (17, "general")])
+@pytest.mark.parametrize(
+    ("heads", "score"), [(1, "dot"), (3, "gatv2"), (6, "concat"), (17, "general")]
+)
 def test_the_vector_loops_equal_pytorch_at_every_width(width, heads, score):
     layer = GATLayer(3, width, heads, score, concat=width % 2 == 0, scale_scores=True)
     x, edges = torch.randn(20, 3), torch.randint(20, (2, 90))
