@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from attncore.report.exhibits import NOT_RUN, Cell, Exhibit, cell
-from attncore.report.names import colour, marker, name, task
+from attncore.report.exhibits import Cell, Exhibit, cell
+from attncore.report.names import NOT_RUN, colour, marker, name, task
 from attncore.study import paper
 from attncore.study.arms import Arm, Arms, metric
 from attncore.study.chapter import Study

@@ -6,8 +6,8 @@ from functools import partial
 
 import numpy as np
 
-from attncore.report.exhibits import NOT_RUN, Exhibit, Text, cell
-from attncore.report.names import context, point, sentence
+from attncore.report.exhibits import Cell, Exhibit, Text
+from attncore.report.names import NOT_RUN, context, point, sentence
 from attncore.study.arms import Arm, Reading, cost, cost_ratio
 from attncore.study.chapter import Study
 from attncore.study.records import Record
@@ -19,9 +19,10 @@ _BYTES_PER_EDGE = 16  # in an int64 edge_index
 def table(study: Study) -> Exhibit:
     epoch, inference = partial(cost, "epoch_seconds"), partial(cost, "inference_seconds", per=1e-3)
     peak = partial(cost, "peak_bytes", per=1e6)
+    pipelines = _pipelines(study)
     cells = [
-        cell(row, column, arm, read, digits=digits)
-        for row, arm, teacher in _pipelines(study)
+        Cell(row, column, arm.values(read), digits=digits)  # no cost depends on convergence
+        for row, arm, teacher in pipelines
         for column, read, digits in (
             ("seconds an epoch, whole", epoch("whole"), 2),
             ("sparsified", epoch("kept"), 2),
@@ -43,7 +44,8 @@ def table(study: Study) -> Exhibit:
         "[The method](guide/records.md#costs) has the details."
     )
     exhibit = "costs" if study.chapter == "light_gat" else f"costs_{study.chapter}"
-    return Exhibit(exhibit, caption, study, cells, widest=3)
+    arms = [arm for _, arm, _ in pipelines]
+    return Exhibit(exhibit, caption, study, cells, arms=arms, widest=3)
 
 
 def answer(study: Study) -> Text:

@@ -5,23 +5,20 @@ from __future__ import annotations
 import io
 import math
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from attncore.data.graphs import Array
-from attncore.report.names import counted, name, task
+from attncore.report.names import DAGGER, NOT_RUN, counted
+from attncore.report.provenance import provenance
 from attncore.study.arms import Arm, Reading
 from attncore.study.chapter import Study
 from attncore.study.paper import Quoted
-from attncore.study.profiles import departures
-from attncore.study.recipes import LIGHT_WIDTHS
 
 COLUMNS = ["exhibit", "row", "column", "paper", "mean", "std", "runs"]
-NOT_RUN = "not run yet"
-_DAGGER = "[†](learning_curves.ipynb)"
 _STYLE: Any = {
     "font.size": 9,
     "axes.titlesize": 9.5,
@@ -55,14 +52,19 @@ class Cell:
         """The sample standard deviation, which one value does not have."""
         return float(self.values.std(ddof=1)) if len(self.values) > 1 else np.nan
 
+    @property
+    def count(self) -> str:
+        """Such as "3 runs"; empty if there is nothing to count."""
+        return counted(len(self.values), self.unit) if self.unit and len(self.values) else ""
+
     def __str__(self) -> str:
         ours, small = self._number(self.mean, self.std), []
         if not len(self.values):
             ours = "diverged" if self.arm and self.arm.diverged else f"*{NOT_RUN}*"
-        elif self.unit:
-            small.append(counted(len(self.values), self.unit))
+        elif self.count:
+            small.append(self.count)
         if self.arm and self.arm.unconverged:
-            ours += f"&nbsp;{_DAGGER}"
+            ours += f"&nbsp;{DAGGER}"
         if self.arm and self.arm.diverged and len(self.values):
             small.append(f"**{self.arm.diverged} diverged**")
         if self.paper:
@@ -123,18 +125,25 @@ class Exhibit:
 
     def markdown(self) -> str:
         """The caption and where the numbers come from, and a table's cells."""
-        origin = f"<small>{provenance(self.study, self.all_arms, bool(self.draw))}</small>"
+        origin = provenance(self.study.parameters.profile, self.all_arms, bool(self.draw))
         if self.draw or not self.cells:
-            return f"{self.caption}\n\n{origin}"
-        rows = dict.fromkeys(c.row for c in self.cells)
-        columns = list(dict.fromkeys(c.column for c in self.cells))
-        shown = {(c.row, c.column): self.show(c) for c in self.cells}
+            return f"{self.caption}\n\n<small>{origin}</small>"
+        count, cells = _with_one_count(self.cells)
+        columns = list(dict.fromkeys(c.column for c in cells))
         pieces = math.ceil(len(columns) / self.widest)  # so that each fits the page
-        tables = []
-        for part in np.array_split(columns, pieces):
-            body = [[row, *(shown.get((row, column), "") for column in part)] for row in rows]
-            tables.append(markdown_table(["", *part], (line for line in body if any(line[1:]))))
-        return "\n\n".join([self.caption, *tables, origin])
+        tables = [self._table(cells, list(part)) for part in np.array_split(columns, pieces)]
+        origin = f"Each value is from {count}. {origin}" if count else origin
+        return "\n\n".join([self.caption, *tables, f"<small>{origin}</small>"])
+
+    def _table(self, cells: Sequence[Cell], columns: list[str]) -> str:
+        body = []
+        for row in dict.fromkeys(c.row for c in cells):
+            count, own = _with_one_count([c for c in cells if c.row == row and c.column in columns])
+            shown = {c.column: self.show(c) for c in own}
+            if any(shown.values()):
+                label = f"{row} <small>({count})</small>" if count else row
+                body.append([label, *(shown.get(column, "") for column in columns)])
+        return markdown_table(["", *columns], body)
 
     def png(self) -> bytes | None:
         """The figure, unless there is nothing to draw yet."""
@@ -149,6 +158,14 @@ class Exhibit:
         if png := self.png():
             show_png(png, self.alt, self.size[0])
         display({"text/markdown": self.markdown()}, raw=True)
+
+
+def _with_one_count(cells: Sequence[Cell]) -> tuple[str, Sequence[Cell]]:
+    """If the cells agree on their count: that count, and the cells without it."""
+    counts = {c.count for c in cells} - {""}
+    if len(counts) != 1:
+        return "", cells
+    return counts.pop(), [replace(c, unit="") for c in cells]
 
 
 def render(draw: Callable[[Any], None], size: tuple[float, float]) -> bytes:
@@ -172,45 +189,3 @@ def show_png(png: bytes, alt: str, inches: float) -> None:
 def markdown_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     lines = [header, ["---"] * len(header), *rows]
     return "\n".join("| " + " | ".join(line) + " |" for line in lines)
-
-
-def provenance(study: Study, arms: Sequence[Arm], with_counts: bool = False) -> str:
-    """The profile, the runs, and each departure from the paper, read from the records."""
-    if not arms:
-        return "Counted from the data files."
-    ran = [arm for arm in arms if arm.records]
-    words = [f"Profile `{study.parameters.profile}`."]
-    if with_counts and ran:
-        counts: dict[str, set[int]] = {}
-        for arm in ran:
-            counts.setdefault(task(arm), set()).add(len(arm.records))
-        words.append(f"Runs: {'; '.join(f'{_span(v)} on {k}' for k, v in counts.items())}.")
-    if with_counts and (waiting := [arm for arm in arms if not arm.found]):
-        which = dict.fromkeys(f"{task(arm)} ({name(arm['score'])})" for arm in waiting)
-        words.append(f"Wholly or partly {NOT_RUN}: {'; '.join(which)}.")
-    if with_counts and (diverged := sum(arm.diverged for arm in arms)):
-        words.append(f"**{counted(diverged, 'run')} diverged** and cannot be drawn.")
-    if ran:
-        words.append(_departures(ran))
-    if improving := dict.fromkeys(task(arm) for arm in ran if arm.unconverged):
-        words.append(f"{_DAGGER} Still improving at the epoch cap: {'; '.join(improving)}.")
-    return " ".join(words)
-
-
-def _departures(arms: Sequence[Arm]) -> str:
-    where: dict[str, dict[str, None]] = {}
-    table5 = any(arm.specs[0].model == "sage" for arm in arms)  # whose narrow GATs are the paper's
-    for arm in arms:
-        spec = arm.records[0].spec
-        for each, teaches in ((spec, arm["method"] == "teacher"), (spec.teacher, True)):
-            light = table5 and each and each.model == "gat" and each.width in LIGHT_WIDTHS
-            for change in departures(each) if each else ():
-                if light and change.startswith("width"):
-                    continue
-                where.setdefault(change, {})[name(spec.dataset) + " teacher" * teaches] = None
-    listed = "; ".join(f"{change} ({', '.join(datasets)})" for change, datasets in where.items())
-    return f"Departures from the paper's recipe: {listed or 'none'}."
-
-
-def _span(counts: set[int]) -> str:
-    return f"{min(counts)}" + f" to {max(counts)}" * (len(counts) > 1)

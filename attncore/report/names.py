@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from attncore.data.catalog import SETTINGS
 from attncore.study.arms import Arm, Arms
 
+NOT_RUN = "not run yet"
+DAGGER = "[†](learning_curves.ipynb)"  # still improving
 _NAMES = {
     **{"cora": "Cora", "citeseer": "Citeseer", "pubmed": "Pubmed"},
     **{"ppi": "PPI", "cep": "CEP", "hiv": "HIV"},
@@ -42,11 +46,14 @@ def marker(dataset: str) -> str:
     return _MARKERS[dataset]
 
 
-def task(arm: Arm) -> str:
-    """The dataset, with the setting if it is not the usual one, and any variant."""
+def setting(arm: Arm) -> str:
+    """The dataset, with the setting if it is not the usual one."""
     usual = arm["setting"] == SETTINGS[arm["dataset"]][0]
-    words = name(arm["dataset"]) + ("" if usual else f" {name(arm['setting'])}")
-    return f"{words}, {arm['variant']}" if arm["variant"] else words
+    return name(arm["dataset"]) + ("" if usual else f" {name(arm['setting'])}")
+
+
+def task(arm: Arm) -> str:
+    return f"{setting(arm)}, {arm['variant']}" if arm["variant"] else setting(arm)
 
 
 def context(arms: Arms, arm: Arm, width: bool = False) -> str:
@@ -64,6 +71,10 @@ def point(rule: str, value: float) -> str:
 def sentence(words: str) -> str:
     """With a capital first letter, and the others as they are."""
     return words[:1].upper() + words[1:]
+
+
+def listed(items: Sequence[str]) -> str:
+    return " and ".join(filter(None, [", ".join(items[:-1]), items[-1]]))
 
 
 def counted(count: int, noun: str) -> str:

@@ -3,13 +3,26 @@
 from __future__ import annotations
 
 import math
+from collections import Counter
 from itertools import cycle
 from typing import Any
 
 import numpy as np
 
-from attncore.report.exhibits import NOT_RUN, Cell, Exhibit, Text, cell
-from attncore.report.names import BLUE, RED, colour, counted, name, point, sentence, task
+from attncore.report.exhibits import Cell, Exhibit, Text, cell
+from attncore.report.names import (
+    BLUE,
+    DAGGER,
+    NOT_RUN,
+    RED,
+    colour,
+    counted,
+    listed,
+    name,
+    point,
+    sentence,
+    task,
+)
 from attncore.study import paper
 from attncore.study.arms import Arm, Arms, score
 from attncore.study.chapter import Study
@@ -69,6 +82,15 @@ def curves(study: Study) -> Exhibit:
     caption = "The validation score by epoch, for the first run of each cell of Table 8."
     alt = "A panel for each dataset and setting, with a learning curve for each attention score."
     return Exhibit("curves", caption, study, (), draw, alt, _size(len(panels)), arms)
+
+
+def convergence(study: Study) -> Text:
+    records = {record.key: record for arm in study.arms for record in arm.records}.values()
+    late = Counter(name(record.spec.dataset) for record in records if not record.converged)
+    words = f"**{len(records) - late.total():,} of {counted(len(records), 'run')} had converged.**"
+    if late:
+        words += f" Of the others, {listed([f'{n} ran on {where}' for where, n in late.items()])}."
+    return Text(words)
 
 
 def still_improving(study: Study) -> Exhibit | Text:
@@ -159,7 +181,7 @@ def _trial(arm: Arm) -> str:
 
 
 def _unmarked(cell: Cell) -> str:
-    return str(cell).replace("[†](learning_curves.ipynb)", "†")  # their curves are on this page
+    return str(cell).replace(DAGGER, "†")  # their curves are on this page
 
 
 def _quoted(arm: Arm, column: str) -> paper.Quoted | None:

@@ -30,7 +30,8 @@ class Judgement:
     @property
     def evidence(self) -> str:
         """Such as "Of 9 checks: 6 hold, 3 fail", with a full stop."""
-        tally = Counter(map(_outcome, self.checks))
+        ordered = sorted(self.checks, key=lambda check: (True, False, None).index(check.holds))
+        tally = Counter(map(_outcome, ordered))
         plural = {"holds": "hold", "fails": "fail", "has one seed": "have one seed"}
         parts = [f"{n} {plural.get(word, word) if n > 1 else word}" for word, n in tally.items()]
         return f"Of {counted(len(self.checks), 'check')}: {', '.join(parts) or 'none applies'}."
@@ -75,7 +76,8 @@ def scoreboard(study: Study) -> Text:
         [
             f"[{each.claim.statement}]({each.claim.chapter}.ipynb)",
             each.claim.section,
-            f"**{each.verdict}**<br><small>{each.evidence}</small>",
+            f'<b class="verdict {each.verdict.replace(" ", "-")}">{each.verdict}</b>'
+            f"<br><small>{each.evidence}</small>",
         ]
         for each in judgements
     ]
@@ -129,5 +131,7 @@ def _effect(check: Check) -> str:
 
 
 def _bounds(check: Check) -> str:
+    if check.above == -check.below:
+        return f"within ±{check.below:g}"
     sides = (("over", check.above), ("under", check.below))
     return " and ".join(f"{word} {bound:g}" for word, bound in sides if math.isfinite(bound))

@@ -162,7 +162,7 @@ def not_self_loops(arms: Arms) -> Checks:
 @_claim(
     "5.1",
     "layers_and_heads",
-    "The dataset decides this, not whether learning is inductive or transductive.",
+    "The dataset decides how attention behaves, not whether learning is inductive or transductive.",
     "With each score, the mean discrepancy from uniform is under 0.1 on inductive Cora, and over "
     "0.1 on transductive PPI at both splits.",
 )
@@ -178,7 +178,7 @@ def setting_is_irrelevant(arms: Arms) -> Checks:
 @_claim(
     "B.4",
     "test_performance",
-    "The three scores predict about equally well.",
+    "The three attention scores predict about equally well.",
     "In each dataset's usual setting, general and dot product are within 0.02 of concat (0.05 for "
     "CEP's error, the spread in the paper's own table).",
 )
@@ -228,7 +228,7 @@ def attention_names_dataset(arms: Arms) -> Checks:
 @_claim(
     "5.2",
     "meta_classification",
-    "Most of that classifier's errors confuse one citation network with another.",
+    "Most errors in naming the dataset confuse one citation network with another.",
     "With all layers, over 80% of errors do so, for each score.",
 )
 def errors_among_citations(arms: Arms) -> Checks:
@@ -266,7 +266,7 @@ def beats_random_on_ppi(arms: Arms) -> Checks:
 @_claim(
     "6.1",
     "sparsify_ppi",
-    "Those scores also vary less from run to run than with random edges.",
+    "On PPI, scores vary less from run to run with attention's edges than with random ones.",
     "For both rules, the standard deviation over seeds is lower across the grid's points.",
 )
 def steadier_than_random(arms: Arms) -> Checks:
@@ -333,7 +333,7 @@ def light_teacher_suffices(arms: Arms) -> Checks:
 @_claim(
     "6.3",
     "light_gat",
-    "That student needs its test graphs sparsified too.",
+    "GraphSAGE trained on such edges needs its test graphs sparsified too.",
     "For each teacher width, F1 is higher on sparsified test graphs than on whole ones.",
 )
 def test_graphs_must_match(arms: Arms) -> Checks:

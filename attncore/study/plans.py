@@ -174,18 +174,19 @@ def _control_recipe(p: Parameters, dataset: str, score: str) -> Iterator[Arm]:
     if dataset == "ppi":
         cora = paper_spec("cora")
         recipe = {name: getattr(cora, name) for name in ("dropout", "weight_decay")}
-        few = p.gat(dataset, "transductive_5", score)
+        few = variants["few labels"] = p.gat(dataset, "transductive_5", score)
         variants["citation recipe"] = replace(few, normalize_features=True, **recipe)
     else:
         everything = spec
-        for name, change in _RECIPE_CHANGES.items():
+        for name, change in RECIPE_CHANGES.items():
             variants[name], everything = replace(spec, **change), replace(everything, **change)
         variants["all at once"] = everything
     for name, variant in variants.items():
-        yield arm(variant, p.seed_count(spec, p.limits.control_seeds), variant=name)
+        budget = variant if name == "few labels" else spec  # those are Table 8's own runs
+        yield arm(variant, p.seed_count(budget, p.limits.control_seeds), variant=name)
 
 
-_RECIPE_CHANGES: dict[str, dict] = {
+RECIPE_CHANGES: dict[str, dict] = {
     "no dropout": {"dropout": 0.0},
     "no weight decay": {"weight_decay": 0.0},
     "all labels": {"setting": "all_labels"},

@@ -108,14 +108,17 @@ def departures(spec: Spec) -> list[str]:
     for name in (f.name for f in fields(Spec) if f.name not in ("seed", "setting", "sparsifier")):
         ours, theirs = getattr(spec, name), getattr(paper, name)
         if ours != theirs:
-            found.append(_WORDS.get(name, "{name} {0} for {1}").format(ours, theirs, name=name))
+            words = _WORDS.get((name, ours)) or _WORDS.get(name, "{name} {0} for {1}")
+            found.append(words.format(ours, theirs, name=name.replace("_", " ")))
     return found
 
 
-_WORDS = {
+_WORDS: dict[Any, str] = {  # by a field, or by a field and its value
     "epochs": "at most {0} epochs",
     "max_graphs": "each part of the split cut to {0} of its graphs",
+    "lr": "learning rate {0} for {1}",
     "scale_scores": "scores divided by the square root of the width",
-    "normalize_features": "row-normalised features: {0}",
+    ("normalize_features", True): "row-normalised features",
+    ("normalize_features", False): "raw features",
     "stop_on": "stopping on the validation {0}",
 }

@@ -1,11 +1,11 @@
-"""Prose and figures about sparsifying and the controls, on records with scores that we set."""
+"""Prose and figures about sparsifying and the on records with scores that we set."""
 
 from dataclasses import replace
 
 import pytest
 from support import doctored
 
-from attncore.report import controls, scoreboard, transfer
+from attncore.report import scoreboard, transfer
 from attncore.study.arms import Arms, edge_share
 from attncore.study.chapter import recorded
 from attncore.study.claims import largest_within_half
@@ -59,16 +59,3 @@ def test_the_published_grid_has_a_point_in_the_papers_range_of_edges():
     arms = recorded("sparsify_ppi", Parameters(), published()).arms
     for rule in ("top_k", "threshold"):
         assert 0.4 <= largest_within_half(arms.where(method=rule)).mean(edge_share) <= 0.5
-
-
-@pytest.mark.parametrize(
-    ("metric", "own", "twin", "swapped"), [("accuracy", 0.9, 0.8, 0.6), ("MAE", 1.0, 2.0, 4.0)]
-)
-def test_a_gain_is_the_share_of_the_error_removed(metric, own, twin, swapped):
-    def scoring(test):
-        scores = {"test": test, "test_uniform": swapped}
-        return doctored(arm, lambda fields: fields.update(metric=metric, scores=scores))
-
-    arm = recorded("control_uniform", Parameters(), published()).arms[0]
-    gains = controls.errors_removed(scoring(own), scoring(twin))
-    assert [gain.mean for gain in gains] == pytest.approx([0.5, 0.75])

@@ -8,7 +8,9 @@ import pytest
 from support import doctored
 
 from attncore.report import performance
+from attncore.report.exhibits import Cell, Exhibit
 from attncore.report.export import export
+from attncore.report.provenance import provenance
 from attncore.study.arms import Arms
 from attncore.study.chapter import recorded
 from attncore.study.claims import CLAIMS
@@ -38,6 +40,29 @@ def test_with_no_records_nothing_is_made_up():
     counted = {"claims", "table1", "table6", "table7", "inductive_overlap"}
     assert set(table["exhibit"]) == counted and absent > 500
     assert set(table.query("exhibit == 'claims'")["column"]) == {"inconclusive"}
+
+
+def test_a_count_of_runs_stands_once_for_the_cells_that_share_it():
+    study = recorded("test_performance", Parameters(), published())
+
+    def table(*counts):
+        cells = [Cell("ab"[i // 2], "xy"[i % 2], np.ones(n)) for i, n in enumerate(counts)]
+        return Exhibit("", "", study, cells).markdown()
+
+    assert table(2, 2, 2, 2).count("2 runs") == 1
+    mixed = table(2, 2, 3, 4)
+    assert "| a <small>(2 runs)</small> | 1.000 | 1.000 |" in mixed
+    assert "| b | 1.000<br><small>3 runs</small> | 1.000<br><small>4 runs</small> |" in mixed
+
+
+def test_a_departure_names_the_scores_and_models_that_make_it():
+    def small_print(chapter):
+        return provenance("cpu", recorded(chapter, Parameters(), published()).arms, False)
+
+    assert "learning rate 0.002 for 0.0001 (PPI with general)" in small_print("test_performance")
+    assert "at most 60 epochs (HIV)" in small_print("test_performance")
+    assert "width" not in small_print("light_gat")  # the paper's own narrow teachers
+    assert "width 64 for 256 (PPI with concat" in small_print("learning_curves")
 
 
 def test_a_table_marks_improving_and_diverged_runs():
