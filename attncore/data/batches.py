@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 import torch
@@ -27,12 +28,8 @@ class Batch:
 def to_batch(graphs: Graphs, part: int | None, device: torch.device) -> Batch:
     """All of ``graphs`` as one batch, with the labels of ``part``; ``None`` gives no labels."""
 
-    def index(array: Array) -> Tensor:
-        return torch.as_tensor(array, dtype=torch.int64, device=device)
-
-    def values(array: Array) -> Tensor:
-        return torch.as_tensor(array, dtype=torch.float32, device=device)
-
+    index = partial(torch.as_tensor, dtype=torch.int64, device=device)
+    values = partial(torch.as_tensor, dtype=torch.float32, device=device)
     padding = -graphs.num_nodes % PAD_TO if graphs.graph_level and part is not None else 0
     size, ptr, members = graphs.num_nodes + padding, graphs.adjacency.indptr, None
     x: Features

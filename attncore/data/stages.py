@@ -7,12 +7,12 @@ where few nodes have a label, each layer needs fewer nodes than the one before.
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import partial
 from itertools import pairwise
 
 import numpy as np
 import pandas as pd
 import torch
-from torch import Tensor
 
 from attncore.data.batches import PAD_TO, Batch, labels
 from attncore.data.graphs import Array, Graphs
@@ -30,9 +30,7 @@ class _Level:
 def staged_batch(graphs: Graphs, part: int, depth: int, device: torch.device) -> Batch:
     """What ``to_batch`` gives a GAT of ``depth`` layers, for less work. ``x`` must be dense."""
 
-    def index(array: Array) -> Tensor:
-        return torch.as_tensor(array, dtype=torch.int64, device=device)
-
+    index = partial(torch.as_tensor, dtype=torch.int64, device=device)
     levels = _distinct(graphs, depth) if graphs.graph_level else _needed(graphs, part, depth)
     stages = []
     for before, after in pairwise(levels):

@@ -14,7 +14,7 @@ _NAMES = {
     **{"ppi": "PPI", "cep": "CEP", "hiv": "HIV"},
     **{"chameleon_filtered": "Chameleon", "squirrel_filtered": "Squirrel"},
     **{"actor": "Actor", "minesweeper": "Minesweeper"},
-    **{"dot": "dot product", "gatv2": "GATv2", "gcn": "GCN"},
+    **{"dot": "dot product", "gatv2": "GATv2", "gcn": "GCN", "sage": "GraphSAGE"},
     **{"transductive_5": "transductive 5%", "transductive_79": "transductive 79%"},
     **{"top_k": "top-k", "uniform_neighbor": "uniform neighbour", "dspar": "DSpar"},
     **{"uniform_graphwise": "uniform graph-wise", "whole": "whole graph"},

@@ -86,10 +86,12 @@ def curves(study: Study) -> Exhibit:
 
 def convergence(study: Study) -> Text:
     records = {record.key: record for arm in study.arms for record in arm.records}.values()
+    every = Counter(name(record.spec.dataset) for record in records)
     late = Counter(name(record.spec.dataset) for record in records if not record.converged)
     words = f"**{len(records) - late.total():,} of {counted(len(records), 'run')} had converged.**"
     if late:
-        words += f" Of the others, {listed([f'{n} ran on {where}' for where, n in late.items()])}."
+        parts = [f"{count} of the {every[where]} on {where}" for where, count in late.items()]
+        words += f" The others are {listed(parts)}."
     return Text(words)
 
 
@@ -104,7 +106,7 @@ def still_improving(study: Study) -> Exhibit | Text:
                 style = {"color": colour(arm["dataset"]), "ls": ":" if record.converged else "-"}
                 _curve(axes, record, lw=1, **style)
             spec = arm.specs[0]
-            model = name(spec.score) if spec.model == "gat" else "GraphSAGE"
+            model = name(spec.score if spec.model == "gat" else spec.model)
             axes.set_title(f"{task(arm)}\n{model}, width {spec.width}{_edges(arm)}", fontsize=8)
 
     caption = "Every condition with a run that was still improving. Dotted runs had converged."

@@ -48,8 +48,8 @@ def _departures(arms: Sequence[Arm]) -> str:
     scores: dict[str, set[str]] = {}
     found: dict[str, dict[str, dict[str, None]]] = {}
     for arm in arms:
-        for where, changes in _changes(arm, table5):
-            scores.setdefault(where, set()).add(kind := name(arm["score"]))
+        for where, kind, changes in _changes(arm, table5):
+            scores.setdefault(where, set()).add(kind)
             for change in changes:
                 found.setdefault(change, {}).setdefault(where, {})[kind] = None
 
@@ -62,7 +62,7 @@ def _departures(arms: Sequence[Arm]) -> str:
     return "; ".join(f"{change} ({places(kinds)})" for change, kinds in found.items())
 
 
-def _changes(arm: Arm, table5: bool) -> Iterator[tuple[str, list[str]]]:
+def _changes(arm: Arm, table5: bool) -> Iterator[tuple[str, str, list[str]]]:
     """For the arm's own model and for its teacher. Table 5's narrow teachers are the paper's."""
     own = arm.records[0].spec
     for spec, teaches in ((own, arm["method"] == "teacher"), (own.teacher, True)):
@@ -70,4 +70,5 @@ def _changes(arm: Arm, table5: bool) -> Iterator[tuple[str, list[str]]]:
             for_sage = table5 if spec is own else own.model == "sage"
             light = teaches and for_sage and spec.width in LIGHT_WIDTHS
             changes = [c for c in departures(spec) if not (light and c.startswith("width"))]
-            yield name(spec.dataset) + " teacher" * teaches, changes
+            kind = name(arm["score"] if spec.model == "gat" else spec.model)
+            yield name(spec.dataset) + " teacher" * teaches, kind, changes

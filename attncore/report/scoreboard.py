@@ -74,14 +74,14 @@ def scoreboard(study: Study) -> Text:
     judgements = judge(study)
     rows = [
         [
-            f"[{each.claim.statement}]({each.claim.chapter}.ipynb)",
-            each.claim.section,
+            f"[{each.claim.statement}]({each.claim.chapter}.ipynb) "
+            f"<small>({each.claim.section})</small>",
             f'<b class="verdict {each.verdict.replace(" ", "-")}">{each.verdict}</b>'
             f"<br><small>{each.evidence}</small>",
         ]
         for each in judgements
     ]
-    table = markdown_table(["Claim", "Section", "Verdict"], rows)
+    table = markdown_table(["Claim (the paper's section)", "Verdict"], rows)
     return Text(f"**{tally(judgements)}** {status(study)}\n\n{table}")
 
 

@@ -20,7 +20,7 @@ def table1(study: Study) -> Exhibit:
     def cell(dataset: str, kind: str, ours: str) -> Cell:
         theirs = paper.entry("table1", dataset)
         quoted = paper.Quoted(float(kind in theirs)) if theirs else None
-        return Cell(kind, name(dataset), np.array([float(kind == ours)]), quoted)
+        return Cell(kind, name(dataset), np.array([float(kind == ours)]), quoted, unit="")
 
     def tick(cell: Cell) -> str:
         return "✓" * int(cell.mean) + " (not as in the paper)" * _differs(cell)

@@ -133,7 +133,7 @@ def _gat_to_gat(top_k: tuple[int, ...] | None) -> Plan:
 
 def _light_gat(p: Parameters, dataset: str, score: str) -> Iterator[Arm]:
     student = _student(p, dataset, score, "sage")
-    seeds = p.seed_count(student, p.limits.student_seeds)
+    seeds = p.seed_count(student, p.limits.control_seeds)  # since a control shares these runs
     yield arm(student, seeds, score=score, method="whole")
     for index, width in enumerate(p.teacher_width or p.limits.teacher_widths):
         teacher = _teacher(p, dataset, score, width)

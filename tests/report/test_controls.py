@@ -46,6 +46,16 @@ def test_attention_helps_if_it_lowers_the_error(metric, twin, outcome):
     assert f"it is **{outcome}** on Cora ({'+' if outcome == 'better' else '-'}0.100)." in words
 
 
+def test_a_gain_at_the_epoch_cap_says_so():
+    def answer(late_gain):
+        def change(arm, fields):
+            fields["training"].update(stopped="cap", late_gain=late_gain * bool(arm["variant"]))
+
+        return controls.answer(changed("control_uniform", change, "cora")).markdown
+
+    assert "Cora were still improving" in answer(0.1) and "improving" not in answer(0.0)
+
+
 @pytest.mark.parametrize(
     ("metric", "own", "twin", "swapped"), [("accuracy", 0.9, 0.8, 0.6), ("MAE", 1.0, 2.0, 4.0)]
 )

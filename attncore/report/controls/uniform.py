@@ -17,7 +17,7 @@ from attncore.report.controls.words import (
     with_mean,
 )
 from attncore.report.exhibits import Exhibit, Text, cell, markdown_table
-from attncore.report.names import colour, marker, name, sentence
+from attncore.report.names import colour, listed, marker, name, sentence
 from attncore.study.arms import Arm, Arms, score
 from attncore.study.chapter import Study
 from attncore.study.objectives import direction
@@ -91,15 +91,20 @@ def gains(study: Study) -> Exhibit:
 
 def findings(study: Study) -> Iterator[str]:
     for kind in study.arms.each("score"):
-        leads, shapes = [], []
+        leads, shapes, capped = [], [], []
         for arm, twin in _with_twins(study.arms.where(score=kind)):
             gain = errors_removed(arm, twin, as_share=False)[0]
             leads.append(with_mean(name(arm["dataset"]), Check("", gain, above=0)))
             shapes.append((name(arm["dataset"]), uniformity(arm)))
-        yield (
+            if arm.unconverged or twin.unconverged:
+                capped.append(name(arm["dataset"]))
+        line = (
             f"{sentence(name(kind))} attention is {by_outcome(shapes, _SHAPES)}. Against its "
             f"uniform twin, it is {by_outcome(leads, _GAINS)}."
         )
+        if capped:
+            line += f" Runs on {listed(capped)} were still improving at the epoch cap."
+        yield line
 
 
 def errors_removed(arm: Arm, twin: Arm, as_share: bool = True) -> tuple[Effect, Effect]:
