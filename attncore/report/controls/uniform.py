@@ -115,11 +115,12 @@ def errors_removed(arm: Arm, twin: Arm, as_share: bool = True) -> tuple[Effect, 
 
     own, twins = arm.values(_error), twin.values(_error)
     swapped = arm.values(lambda record: _error(record, "test_uniform"))
-    sides = [twins - own] if _split_by_split(arm, twin) else [twins, own]
-    return (
-        estimate(*(side / scale(twins) for side in sides), obstacle=obstacle_in([arm, twin])),
-        estimate((swapped - own) / scale(swapped), obstacle=obstacle_in([arm])),
-    )
+    unit, obstacle = scale(twins), obstacle_in([arm, twin])
+    if _split_by_split(arm, twin):
+        over_twin = estimate((twins - own) / unit, obstacle=obstacle)
+    else:
+        over_twin = estimate(twins / unit, own / unit, obstacle)
+    return over_twin, estimate((swapped - own) / scale(swapped), obstacle=obstacle_in([arm]))
 
 
 def _split_by_split(arm: Arm, twin: Arm) -> bool:
