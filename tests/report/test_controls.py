@@ -96,6 +96,16 @@ def test_single_changes_are_merged_only_if_they_agree(sharp, expected):
     assert expected in controls.answer(changed("control_recipe", change, "cora")).markdown
 
 
+def test_a_recipe_that_fails_to_learn_is_named():
+    def change(arm, fields):
+        fields["scores"]["test"] = {"no dropout": 0.3, "raw features": 0.75}.get(
+            arm["variant"], 0.8
+        )
+
+    words = controls.answer(changed("control_recipe", change, "cora")).markdown
+    assert "But the test score falls from 0.800 to 0.300 with no dropout." in words
+
+
 def test_the_introduction_asks_each_chapters_question_and_makes_up_no_answer():
     p = Parameters(overrides={"dropout": 0.123, "lr": 0.0123})
     parts = controls.summary(recorded("introduction", p, published())).markdown.split("\n\n")

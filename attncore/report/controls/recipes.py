@@ -11,16 +11,18 @@ import numpy as np
 from attncore.data.graphs import Array
 from attncore.report.controls.words import DISCREPANCY, by_outcome, title, uniformity, with_mean
 from attncore.report.exhibits import Exhibit, cell
-from attncore.report.names import BLUE, GREEN, GREY, ORANGE, PINK, RED, SKY
+from attncore.report.names import BLUE, GREEN, GREY, ORANGE, PINK, RED, SKY, listed
 from attncore.study.arms import Arm, metric, score
 from attncore.study.chapter import Study
 from attncore.study.claims import NEAR_UNIFORM
 from attncore.study.measure import DEGREE_BINS
 from attncore.study.plans import RECIPE_CHANGES
 from attncore.study.records import Record
+from attncore.study.verdicts import effect
 
 _EQUAL_DEGREE = DEGREE_BINS.index(5)  # 5 to 8 incoming edges, which every network has many of
 _FEWEST_NODES = 10  # in a range of degrees that is drawn
+_LARGE_FALL = 0.1  # in the test score
 _OUTCOMES = {
     True: "**near uniform** with",
     False: "**not uniform** with",
@@ -102,7 +104,20 @@ def findings(study: Study) -> Iterator[str]:
             low, *_, high = sorted(check.effect.mean for check in singles)
             together = f"any one change ({low:.3f} to {high:.3f})", singles[0]
             named |= dict.fromkeys(RECIPE_CHANGES, together)
-        yield f"On {heading}, attention is {by_outcome(dict.fromkeys(named.values()), _OUTCOMES)}."
+        outcomes = by_outcome(dict.fromkeys(named.values()), _OUTCOMES)
+        yield f"On {heading}, attention is {outcomes}.{_falls(*arms)}"
+
+
+def _falls(usual: Arm, *others: Arm) -> str:
+    """A warning about the recipes that learn far less than the usual one."""
+    falls = [
+        f"{arm.mean(score()):.3f} with {_PHRASES.get(arm['variant'], arm['variant'])}"
+        for arm in others
+        if effect(usual, score(), arm).mean > _LARGE_FALL
+    ]
+    if not falls:
+        return ""
+    return f" But the test score falls from {usual.mean(score()):.3f} to {listed(falls)}."
 
 
 def _by_title(study: Study) -> dict[str, list[Arm]]:
