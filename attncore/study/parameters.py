@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
-from attncore.data.catalog import CITATION, SETTINGS
+from attncore.data.catalog import SETTINGS
 from attncore.errors import UserError
 from attncore.nn.gat import SCORES
 from attncore.study.models import choose_device
@@ -68,11 +68,12 @@ class Parameters:
         spec = self._overridden(_within(spec, replace(own, max_graphs=its.max_graphs)))
         return replace(spec, scale_scores=False)
 
-    def seed_count(self, spec: Spec, most: dict[str, int] | None = None) -> int:
-        count = self.limits.budgets[family(spec)].seeds
-        if most:
-            count = min(count, most["citation" if spec.dataset in CITATION else "network"])
-        return self.seeds or count
+    def seed_count(self, spec: Spec) -> int:
+        return self.seeds or self.limits.budgets[family(spec)].seeds
+
+    def comparison_seeds(self, spec: Spec) -> int:
+        """For a student or a control, whose many conditions share the profile's time."""
+        return self.seeds or min(self.seed_count(spec), self.limits.comparison_seeds)
 
     def _overridden(self, spec: Spec) -> Spec:
         changes = dict(self.overrides)

@@ -60,7 +60,8 @@ def _usual(p: Parameters, dataset: str, score: str) -> Iterator[Arm]:
     if (dataset, score) == ("ppi", "concat") and p.limits.full_width_ppi:
         wide = replace(spec, width=paper_spec(dataset).width)
         if "width" not in p.overrides:
-            yield arm(wide, 1, usual=True, variant=FULL_WIDTH)
+            seeds = min(p.seed_count(spec), p.limits.full_width_ppi)
+            yield arm(wide, seeds, usual=True, variant=FULL_WIDTH)
 
 
 def _every_setting(p: Parameters, dataset: str, score: str) -> Iterator[Arm]:
@@ -109,7 +110,7 @@ def _gat_to_gat(top_k: tuple[int, ...] | None) -> Plan:
 
     def plan(p: Parameters, dataset: str, score: str) -> Iterator[Arm]:
         student = _student(p, dataset, score, "gat")
-        seeds = p.seed_count(student, p.limits.student_seeds)
+        seeds = p.comparison_seeds(student)
         yield arm(student, seeds, score=score, method="whole")
         grids = [
             ("top_k", p.k or top_k or p.limits.top_k, "uniform_neighbor"),
@@ -133,7 +134,7 @@ def _gat_to_gat(top_k: tuple[int, ...] | None) -> Plan:
 
 def _light_gat(p: Parameters, dataset: str, score: str) -> Iterator[Arm]:
     student = _student(p, dataset, score, "sage")
-    seeds = p.seed_count(student, p.limits.control_seeds)  # since a control shares these runs
+    seeds = p.comparison_seeds(student)
     yield arm(student, seeds, score=score, method="whole")
     for index, width in enumerate(p.teacher_width or p.limits.teacher_widths):
         teacher = _teacher(p, dataset, score, width)
@@ -148,7 +149,7 @@ def _control_training(p: Parameters, dataset: str, score: str) -> Iterator[Arm]:
     citation = dataset in CITATION
     score = "dot" if citation and not p.scores else score
     student = _student(p, dataset, score, "gat" if citation else "sage")
-    seeds = p.seed_count(student, p.limits.control_seeds)
+    seeds = p.comparison_seeds(student)
     yield arm(student, seeds, score=score, method="whole")
     redrawn = () if citation else ("redrawn",)  # which needs several graphs
     baselines = ("untrained", *redrawn, "uniform_neighbor", "local_degree", "dspar")
@@ -161,7 +162,7 @@ def _control_training(p: Parameters, dataset: str, score: str) -> Iterator[Arm]:
 def _with_twin(p: Parameters, dataset: str, score: str) -> Iterator[Arm]:
     """A GAT, and the same network with uniform attention."""
     spec = p.gat(dataset, score=score)
-    seeds = p.seed_count(spec, p.limits.control_seeds)
+    seeds = p.comparison_seeds(spec)
     yield arm(spec, seeds)
     twin = replace(spec, score="uniform", scale_scores=False)
     yield arm(twin, seeds, score=score, variant="twin")
@@ -183,7 +184,7 @@ def _control_recipe(p: Parameters, dataset: str, score: str) -> Iterator[Arm]:
         variants["all at once"] = everything
     for name, variant in variants.items():
         budget = variant if name == "few labels" else spec  # those are Table 8's own runs
-        yield arm(variant, p.seed_count(budget, p.limits.control_seeds), variant=name)
+        yield arm(variant, p.comparison_seeds(budget), variant=name)
 
 
 RECIPE_CHANGES: dict[str, dict] = {

@@ -21,12 +21,11 @@ class Budget:
 @dataclass(frozen=True)
 class Profile:
     budgets: dict[str, Budget]  # by `family`
-    student_seeds: dict[str, int]  # the most seeds, for "network" (PPI, molecules) or "citation"
-    control_seeds: dict[str, int]
+    comparison_seeds: int  # the most that a student or a control has
     top_k: tuple[int, ...]
     thresholds: tuple[float, ...]
     teacher_widths: tuple[int, ...] = LIGHT_WIDTHS
-    full_width_ppi: bool = False  # add one concat run at the paper's width
+    full_width_ppi: int = 0  # the most concat runs to add at the paper's width
     ppi_products: dict[str, dict[str, Any]] = field(default_factory=dict)  # changes, by score
 
 
@@ -42,8 +41,7 @@ PROFILES = {
             "heterophilous": Budget(1, 2),
             "sage": Budget(1, 2, width=16),
         },
-        student_seeds={"citation": 1, "network": 1},
-        control_seeds={"citation": 1, "network": 1},
+        comparison_seeds=1,
         top_k=(1,),
         thresholds=(0.3,),
         teacher_widths=(4,),
@@ -53,18 +51,17 @@ PROFILES = {
             "citation": Budget(100),
             "citation_inductive": Budget(10),
             "ppi": Budget(3, 150, width=64),
-            "ppi_transductive": Budget(1, 150, width=64),
+            "ppi_transductive": Budget(3, 150, width=64),
             "cep": Budget(3, 150),
             "hiv": Budget(3, 60),
             "meta": Budget(1),
-            "heterophilous": Budget(3, 500),
+            "heterophilous": Budget(10, 500),
             "sage": Budget(3, 100),
         },
-        student_seeds={"citation": 20, "network": 2},
-        control_seeds={"citation": 20, "network": 3},
+        comparison_seeds=20,
         top_k=(1, 2, 4, 8),
         thresholds=(0.9, 0.1, 0.03, 0.005),  # whose shares of PPI's edges are evenly spread
-        full_width_ppi=True,
+        full_width_ppi=3,
         ppi_products={  # chosen on validation, in the trials of the chapter `score_scaling`
             "dot": {"scale_scores": True, "lr": 0.005},
             "general": {"scale_scores": True, "lr": 0.002, "init_gain": 0.25},
@@ -77,8 +74,7 @@ PROFILES = {
             **dict.fromkeys(("heterophilous", "sage"), Budget(10)),
             "meta": Budget(1),
         },
-        student_seeds={"citation": 100, "network": 10},
-        control_seeds={"citation": 100, "network": 10},
+        comparison_seeds=100,
         top_k=TOP_K,
         thresholds=THRESHOLDS,
     ),
