@@ -36,7 +36,7 @@ def test_the_export_equals_the_raw_records(cli):
 
 
 def test_with_no_records_nothing_is_made_up():
-    table, absent = export(Parameters("paper", seeds=1, overrides={"dropout": 0.123}))
+    table, absent = export(Parameters("paper", seeds=1, overrides={"patience": 123}))
     counted = {"claims", "table1", "table6", "table7", "inductive_overlap"}
     assert set(table["exhibit"]) == counted and absent > 500
     assert set(table.query("exhibit == 'claims'")["column"]) == {"inconclusive"}

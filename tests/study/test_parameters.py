@@ -70,7 +70,7 @@ def test_departures_are_named():
     assert departures(Parameters().gat("ppi", score="dot")) == [
         "width 64 for 256",
         "scores divided by the square root of the width",
-        "lr 0.005 for 0.0001",
+        "learning rate 0.005 for 0.0001",
         "at most 150 epochs",
     ]
 
