@@ -43,8 +43,13 @@ def table(study: Study) -> Exhibit:
         "of storing the graphs. The teacher's seconds are for all of its epochs. "
         "[The method](guide/records.md#costs) has the details."
     )
-    exhibit = "costs" if study.chapter == "light_gat" else f"costs_{study.chapter}"
     arms = [arm for _, arm, _ in pipelines]
+    if len({record.fields.get("processor") for arm in arms for record in arm.records}) > 1:
+        caption += (
+            " The runs are from different processors, which widens the spread of their times, so "
+            "compare times only within a row."
+        )
+    exhibit = "costs" if study.chapter == "light_gat" else f"costs_{study.chapter}"
     return Exhibit(exhibit, caption, study, cells, arms=arms, widest=3)
 
 

@@ -30,7 +30,8 @@ BLUE, SKY, GREEN, RED, PINK, ORANGE, GREY = (
     *("#0072B2", "#56B4E9", "#009E73", "#D55E00"),
     *("#CC79A7", "#E69F00", "#666666"),
 )
-_COLOURS = dict(zip(SETTINGS, (BLUE, SKY, GREEN, RED, PINK, ORANGE), strict=False))
+_DARK = ("#332288", "#999933", "#882255", "#000000")  # for the graphs beyond the paper
+_COLOURS = dict(zip(SETTINGS, (BLUE, SKY, GREEN, RED, PINK, ORANGE, *_DARK), strict=True))
 _MARKERS = dict(zip(SETTINGS, "os^DvP<>X*", strict=True))
 
 
@@ -39,7 +40,7 @@ def name(key: str) -> str:
 
 
 def colour(dataset: str) -> str:
-    return _COLOURS.get(dataset, GREY)
+    return _COLOURS[dataset]
 
 
 def marker(dataset: str) -> str:

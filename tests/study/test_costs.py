@@ -90,6 +90,16 @@ def test_the_teacher_is_repaid_when_the_savings_equal_its_time(arms):
     assert never in report.answer(study_with(arms, paced(2.5))).markdown
 
 
+def test_times_from_different_processors_come_with_a_warning(arms):
+    def caption(processors):
+        return report.table(
+            study_with(arms, lambda r: r.update(processor=next(processors)))
+        ).caption
+
+    assert "different processors" in caption(iter("ab"))
+    assert "different processors" not in caption(iter("aa"))
+
+
 @pytest.mark.parametrize(
     ("change", "verdict"),
     [
