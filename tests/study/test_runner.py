@@ -45,6 +45,9 @@ def command(store, *more, **parameters):
 def start():
     """Start a process, and make sure that it ends."""
     with ExitStack() as stack:
+        # A shell's background job ignores Ctrl-C, and would pass that on to the process.
+        inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
+        stack.callback(signal.signal, signal.SIGINT, inherited)
 
         def call(args, **options):
             process = stack.enter_context(subprocess.Popen(args, text=True, **options))
