@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from itertools import chain
 
 import numpy as np
 from numpy.random import Generator
@@ -28,7 +29,8 @@ def random_walk(graphs: Graphs, start: int, size: int, rng: Generator) -> Walk:
     indptr, indices = graphs.adjacency.indptr, graphs.adjacency.indices
     neighbours: dict[int, list[int]] = {}
     places, pairs, node = {start: 0}, set(), start
-    for back, choice in rng.random((100 * size, 2)).tolist():
+    draws = rng.random((100, size, 2))  # unpacked a block at a time, since most walks need few
+    for back, choice in chain.from_iterable(block.tolist() for block in draws):
         if node not in neighbours:
             row = indices[indptr[node] : indptr[node + 1]]
             neighbours[node] = row[row != node].tolist()

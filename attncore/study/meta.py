@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import hashlib
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import lru_cache
 
 import numpy as np
 
@@ -21,9 +22,14 @@ _REPEATS, _TRAIN_SHARE = 10, 0.2
 class Sample:
     """A row of features per graph, from the GAT of one seed for each dataset."""
 
-    x: Array
-    y: Array
-    datasets: list[str]
+    x: Array = field(compare=False)
+    y: Array = field(compare=False)
+    datasets: list[str] = field(compare=False)
+    content: tuple[object, ...] = field(init=False, repr=False)  # equal samples are fitted once
+
+    def __post_init__(self) -> None:
+        content = self.x.tobytes(), self.y.tobytes(), *self.datasets
+        object.__setattr__(self, "content", content)
 
 
 @dataclass(frozen=True)
@@ -61,6 +67,7 @@ def sample(
     return Sample(np.vstack(blocks), y, arms.each("dataset"))
 
 
+@lru_cache(maxsize=32)
 def classify(fitted_on: Sample, tested_on: Sample | None = None) -> Classification:
     """Logistic regression on 20% of the graphs, tested on the rest, for ten stratified splits."""
     from sklearn.linear_model import LogisticRegression  # slow to import
