@@ -17,8 +17,8 @@ lint: $(INSTALLED)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-check-site: book  ## Open every page in Chromium
-	$(BIN)/pytest tests/book/test_browser.py --site _build/html
+check-site: $(INSTALLED)  ## Open every page in Chromium
+	$(BIN)/pytest tests/book/test_browser.py --site
 
 chapters: $(INSTALLED)  ## Refresh the committed chapters' outputs, and the README's figure
 	ATTNCORE_STORE=book/results $(BIN)/attncore build
@@ -30,7 +30,7 @@ benchmark: $(INSTALLED) .venv-dgl/.installed
 
 $(INSTALLED): requirements.txt pyproject.toml
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet -r requirements.txt -e ".[dev]"
+	$(BIN)/pip install --quiet $(PIP_FLAGS) -r requirements.txt -e ".[dev]"
 	touch $@
 
 .venv-dgl/.installed: requirements.txt

@@ -27,7 +27,7 @@ settings.load_profile("quick")
 
 def pytest_addoption(parser):
     parser.addoption("--require-data", action="store_true", help="fail if a dataset is absent")
-    parser.addoption("--site", type=Path, help="the built site, for the browser check")
+    parser.addoption("--site", action="store_true", help="check the site in Chromium")
 
 
 def pytest_collection_modifyitems(config, items):

@@ -28,6 +28,7 @@ jobs:
           .venv/bin/python -c
           "from attncore.data.catalog import SETTINGS, load; list(map(load, SETTINGS))"
       - run: bash .ci/run
+      - run: make book
       - uses: actions/upload-pages-artifact@v3
         with:
           path: _build/html

@@ -8,7 +8,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -33,6 +33,11 @@ def build(out: Path, parameters: Mapping[str, Any]) -> Path:
             notebooks = [job.result() for job in jobs]
         finally:
             pool.shutdown(cancel_futures=True)
+    return render(out, notebooks)
+
+
+def render(out: Path, notebooks: Iterable[Path] = ()) -> Path:
+    """The site in ``out/html``, from the committed chapters or ``notebooks`` in their place."""
     with tempfile.TemporaryDirectory() as folder:
         source = _staged(Path(folder))
         for notebook in notebooks:

@@ -10,6 +10,8 @@ from urllib.parse import unquote, urldefrag
 
 import pytest
 
+from attncore.report.site import render
+
 pytestmark = pytest.mark.site
 
 PROBLEMS = """() => {
@@ -79,8 +81,8 @@ def problems_in(browser, folder, pages):
     return found
 
 
-def test_the_site(browser, pytestconfig):
-    folder = pytestconfig.getoption("--site").resolve()
+def test_the_site(browser, tmp_path):
+    folder = render(tmp_path).parent  # nbval checks that the committed outputs are current
     pages = sorted((folder / "book").rglob("*.html"))
     assert len(pages) > 20 and problems_in(browser, folder, pages) == []
 

@@ -65,7 +65,8 @@ def test_every_chapter_at_smoke_into_an_empty_store(tmp_path):
 def test_run_trains_what_is_missing_and_leaves_a_notebook_and_a_page(tmp_path):
     before = published_files()
     line = "run static_attention -p datasets cora -p seeds 2 -p dropout 0.3 -p epochs 4 --store s"
-    done = subprocess.run([*COMMAND, *line.split()], cwd=tmp_path, capture_output=True, text=True)
+    command = [*COMMAND, *line.split(), "--jobs=1"]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0 and "6/6 runs" in done.stderr, done.stderr
     out = tmp_path / "_build" / "runs" / "static_attention"
     assert "dropout 0.3 for 0.6" in shown(out / "static_attention.ipynb")
@@ -77,6 +78,7 @@ def test_run_trains_what_is_missing_and_leaves_a_notebook_and_a_page(tmp_path):
 @pytest.mark.data
 def test_plain_papermill_trains_too(tmp_path):
     values = {"datasets": ["cora"], "scores": "gatv2", "profile": "smoke", "store": str(tmp_path)}
+    values["jobs"] = 1
     papermill.execute_notebook(ROOT / "book/static_attention.ipynb", tmp_path / "a.ipynb", values)
     assert "GATv2 vs uniform" in shown(tmp_path / "a.ipynb")
     assert len(list(Store(tmp_path, published=False))) == 2

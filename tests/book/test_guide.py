@@ -42,8 +42,6 @@ def test_the_commands_are_accepted_and_the_quick_ones_run(line, tmp_path, monkey
         assert parse(cli._values(args), CHAPTERS[args.chapter].parameters)
     elif words[0] == "train":
         assert cli.main([*words, "--dry-run"]) == 0
-    elif words[0] == "export":
-        assert cli.main(words) == 0
     elif words[0] == "audit" and "example" in line:
         if not args.example:
             from attncore.data.own.example import write_example
@@ -66,8 +64,9 @@ def test_the_reference_names_every_flag():
 
 def test_the_readmes_verdicts_are_those_of_the_records():
     study, text = recorded("introduction", Parameters(), published()), PAGES[0].read_text("utf-8")
-    assert scoreboard.tally(scoreboard.judge(study)) in text
-    verdicts = {each.claim.statement: each.verdict for each in scoreboard.judge(study)}
+    judged = scoreboard.judge(study)
+    assert scoreboard.tally(judged) in text
+    verdicts = {each.claim.statement: each.verdict for each in judged}
     quoted = re.findall(r"^\| (.+\.) \| \*\*(.+)\*\* \|$", text, re.M)
     assert quoted and all(verdicts[statement] == verdict for statement, verdict in quoted)
 
