@@ -65,7 +65,7 @@ def test_every_chapter_at_smoke_into_an_empty_store(tmp_path):
 def test_run_trains_what_is_missing_and_leaves_a_notebook_and_a_page(tmp_path):
     before = published_files()
     line = "run static_attention -p datasets cora -p seeds 2 -p dropout 0.3 -p epochs 4 --store s"
-    command = [*COMMAND, *line.split(), "--jobs=1"]
+    command = [*COMMAND, *line.split(), "-p", "jobs", "1"]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0 and "6/6 runs" in done.stderr, done.stderr
     out = tmp_path / "_build" / "runs" / "static_attention"

@@ -125,8 +125,8 @@ def test_after_ctrl_c_and_kill_9_the_same_command_ends_with_the_same_record(
     tmp_path, start, monkeypatch
 ):
     monkeypatch.setenv("ATTNCORE_CHECKPOINT_SECONDS", "0.1")
-    spec = replace(SPEC, epochs=350, patience=350)
-    args = command(tmp_path / "store", "--jobs=1", seeds=1, epochs=350, patience=350)
+    spec = replace(SPEC, epochs=200, patience=200)
+    args = command(tmp_path / "store", "--jobs=1", seeds=1, epochs=200, patience=200)
     path, saved = Checkpoint(spec.key).path, b""
     for stop, status in ((signal.SIGINT, 130), (signal.SIGKILL, -9)):
         process = start(args, stderr=subprocess.PIPE)
@@ -150,9 +150,9 @@ def test_two_runners_share_one_store(tmp_path, start):
 
 
 def test_a_dead_worker_fails_its_own_run_alone(tmp_path, start):
-    args = command(tmp_path / "store", "--jobs=1", seeds=2, epochs=350, patience=350)
+    args = command(tmp_path / "store", "--jobs=1", seeds=2, epochs=200, patience=200)
     process = start(args, stderr=subprocess.PIPE)
-    wait_for(Checkpoint(replace(SPEC, epochs=350, patience=350).key).epoch)
+    wait_for(Checkpoint(replace(SPEC, epochs=200, patience=200).key).epoch)
     max(psutil.Process(process.pid).children(), key=lambda p: p.memory_info().rss).kill()
     messages = process.communicate(timeout=180)[1]
     assert process.returncode == 1 and "Failed: cora transductive concat width 8 seed 0" in messages
