@@ -15,7 +15,10 @@ html:
 
 sphinx:
   extra_extensions: [sphinx-mathjax-offline]
+  recursive_update: true
   config:
+    html_theme_options:
+      navbar_persistent: [] # or the theme adds a second header, which breaks the phone menu
     html_static_path: [book/_static]
     html_css_files: [book.css]
     myst_heading_anchors: 3

@@ -81,8 +81,25 @@ def problems_in(browser, folder, pages):
     return found
 
 
-def test_the_site(browser, tmp_path):
-    folder = render(tmp_path).parent  # nbval checks that the committed outputs are current
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    """The site, from the committed outputs; nbval checks that they are current."""
+    return render(tmp_path_factory.mktemp("site")).parent
+
+
+def test_the_menu_opens_on_a_phone(browser, folder):
+    from playwright.sync_api import expect
+
+    page = browser.new_page(viewport={"width": 375, "height": 700})
+    with served(folder) as base:
+        page.goto(f"{base}book/introduction.html")
+        link = page.get_by_role("link", name="The datasets", exact=True)
+        expect(link).not_to_be_in_viewport()
+        page.locator(".primary-toggle").click()
+        expect(link).to_be_in_viewport(timeout=30_000)
+
+
+def test_the_site(browser, folder):
     pages = sorted((folder / "book").rglob("*.html"))
     assert len(pages) > 20 and problems_in(browser, folder, pages) == []
 
