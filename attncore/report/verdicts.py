@@ -42,10 +42,9 @@ class Judgement:
         tally = Counter(map(_outcome, ordered)).items()
         parts = [f"{n} {plural.get(word, word) if n > 1 else word}" for word, n in tally]
         words = f"Of {counted(len(self.checks), 'check')}: {', '.join(parts)}."
-        close = [c.runs_needed for c in self.checks if c.holds is None and not c.obstacle]
-        if close and self.verdict == verdicts.INCONCLUSIVE:
-            runs = "over 10,000" if None in close else f"about {max(filter(None, close)):,}"
-            words += f" At today's means and spreads, the closest call needs {runs} runs a side."
+        if self.verdict == verdicts.INCONCLUSIVE and (n := verdicts.runs_to_decide(self.checks)):
+            runs = f"about {n:,}" if math.isfinite(n) else "over 10,000"
+            words += f" At today's means and spreads, {runs} runs a side would decide it."
         if self.on_sparsified:
             words += f" On sparsified test graphs: {verdicts.verdict(self.on_sparsified)}."
         return words

@@ -170,7 +170,8 @@ def flat_with_depth(study: Study) -> Checks:
     "Sharper attention does not drift onto self loops.",
     "On PPI and CEP, self-loop attention grows by less than 0.05 from the first layer to the last, "
     "for each score.",
-    "It was inconclusive with three seeds, so PPI's concat and CEP's dot product were given six.",
+    "It was inconclusive with three seeds, so PPI's concat and CEP's dot product were given six. "
+    "It still was, so PPI's concat was given ten. The interval does not allow for these looks.",
 )
 def not_self_loops(study: Study) -> Checks:
     for label, runs in _usual(_by_layer(study, "self_loop_attention"), ("ppi", "cep")):
@@ -250,7 +251,8 @@ def _meta(study: Study, column: str, above: float) -> Checks:
     "A graph's attention statistics reveal which dataset it comes from.",
     "With all layers, accuracy exceeds 0.9 for each score. Each seed's GATs give one value, the "
     "mean of the classifier's ten splits.",
-    _OVER_GATS,
+    f"{_OVER_GATS} It was then inconclusive with five seeds, so the dot product was given eight. "
+    "The interval does not allow for that second look.",
 )
 def attention_names_dataset(study: Study) -> Checks:
     yield from _meta(study, "accuracy", above=0.9)
@@ -297,7 +299,9 @@ def largest_within_half(runs: Frame) -> Iterator[tuple[Frame, Frame]]:
     "On PPI, edges chosen by attention train a better GAT than as many random edges.",
     "At each point of the grid, the lead in F1 on whole test graphs is positive, with intervals "
     "widened for the number of points.",
-    "It was inconclusive while the points were treated as samples of one lead.",
+    "It was inconclusive while the points were treated as samples of one lead. It still was with "
+    "three seeds a point, so the two points at which random edges led were given six. The "
+    "intervals do not allow for that second look.",
 )
 def beats_random_on_ppi(study: Study, column: str = "test") -> Checks:
     grid = list(pipelines(study.plan.query("variant == ''")))

@@ -17,6 +17,7 @@ from attncore.training.students import BASELINES
 
 FULL_WIDTH = "full width"
 _OWN_CHAPTERS = ("meta", "all_labels", "split_2019", "unseen_genes")  # settings not in Table 8
+_SPARSEST = (("top_k", 1), ("threshold", 0.9))  # where random edges lead, so more seeds can decide
 
 
 @dataclass(frozen=True)
@@ -64,10 +65,15 @@ def _until(spec: Spec) -> str:
     return "early stopping" if spec.epochs == NO_CAP else f"{spec.epochs} epochs"
 
 
+def _for_a_verdict(parameters: Parameters, spec: Spec) -> Condition:
+    """With the profile's higher number of seeds, unless the reader has set one."""
+    seeds = parameters.seeds or parameters.limits.more_seeds.get((family(spec), spec.score))
+    return runs(spec, seeds or parameters.seed_count(spec))
+
+
 def usual(parameters: Parameters, dataset: str, score: str) -> Conditions:
     spec, limits = parameters.gat(dataset, score=score), parameters.limits
-    seeds = parameters.seeds or limits.more_seeds.get((dataset, score))
-    yield runs(spec, seeds or parameters.seed_count(spec))
+    yield _for_a_verdict(parameters, spec)
     if (dataset, score) == ("ppi", "concat") and limits.full_width_ppi and not parameters.width:
         seeds = min(parameters.seed_count(spec), limits.full_width_ppi)
         yield runs(replace(spec, width=paper_spec(dataset).width), seeds, variant=FULL_WIDTH)
@@ -98,8 +104,7 @@ def meta(parameters: Parameters, dataset: str, score: str) -> Conditions:
     if len(parameters.datasets) == 1:
         raise UserError("telling datasets apart needs at least two datasets")
     one_of("a dataset for meta classification", dataset, PAPER_DATASETS)
-    spec = parameters.gat(dataset, "meta", score)
-    yield runs(spec, parameters.seed_count(spec))
+    yield _for_a_verdict(parameters, parameters.gat(dataset, "meta", score))
 
 
 def teacher_for(parameters: Parameters, dataset: str, score: str, width: int | None) -> Spec:
@@ -155,14 +160,16 @@ def gat_to_gat(top_k: tuple[int, ...] = ()) -> Plan:
         student, limits = student_for(parameters, dataset, score, "gat"), parameters.limits
         seeds = parameters.comparison_seeds(student)
         grid = list(points(parameters, top_k or limits.top_k, () if top_k else limits.thresholds))
+        long_runs = (dataset, score) == ("ppi", "concat") and _with_long_runs(parameters)
+        more = dict.fromkeys(_SPARSEST * long_runs, parameters.seeds or 2 * seeds)
         yield runs(student, seeds)
         for width in parameters.teacher_width or (None,):
             teacher = teacher_for(parameters, dataset, score, width)
             yield runs(teacher, seeds, method="teacher", teacher_width=teacher.width)
             for rule, value in grid:
-                edges = Sparsifier(teacher, rule, value)
-                yield from students(parameters, student, seeds, edges, random_for(rule))
-        if (dataset, score) == ("ppi", "concat") and _with_long_runs(parameters):
+                edges, count = Sparsifier(teacher, rule, value), more.get((rule, value), seeds)
+                yield from students(parameters, student, count, edges, random_for(rule))
+        if long_runs:
             wide = replace(student, width=paper_spec(dataset).width)
             yield runs(wide, seeds := min(seeds, limits.full_width_ppi), variant=FULL_WIDTH)
             for rule, value in (("top_k", 2), ("threshold", 0.05)):  # the most edges under half

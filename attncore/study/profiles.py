@@ -28,7 +28,7 @@ class Profile:
     thresholds: tuple[float, ...]
     teacher_widths: tuple[int, ...] = LIGHT_WIDTHS
     full_width_ppi: int = 0  # the most concat runs to add at the paper's width
-    more_seeds: dict[tuple[str, str], int] = field(default_factory=dict)  # by dataset and score
+    more_seeds: dict[tuple[str, str], int] = field(default_factory=dict)  # `family`, score
     longer: dict[str, int] = field(default_factory=dict)  # a second, higher cap, by `family`
     ppi_products: dict[str, dict[str, Any]] = field(default_factory=dict)  # changes, by score
 
@@ -68,7 +68,12 @@ PROFILES = {
         top_k=(1, 2, 4, 8),
         thresholds=(0.9, 0.1, 0.03, 0.005),  # whose shares of PPI's edges are evenly spread
         full_width_ppi=3,
-        more_seeds={("hiv", "concat"): 10, ("ppi", "concat"): 6, ("cep", "dot"): 6},
+        more_seeds={
+            ("hiv", "concat"): 10,
+            ("ppi", "concat"): 10,
+            ("cep", "dot"): 6,
+            ("meta", "dot"): 8,
+        },
         longer={"ppi": 600, "cep": NO_CAP, "sage": 200},
         ppi_products={  # chosen on validation, in the trials of the chapter `score_scaling`
             "dot": {"scale_scores": True, "lr": 0.005},

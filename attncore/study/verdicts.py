@@ -51,8 +51,8 @@ class Check:
         return self.effect.obstacle or (IMPROVING if overturned else "")
 
     @property
-    def runs_needed(self) -> int | None:
-        """The runs a side that would decide it at today's mean and spread; ``None`` over 10,000."""
+    def runs_needed(self) -> float:
+        """The runs a side that would decide it at today's mean and spread; infinite over 10,000."""
         found = self.effect
         values = np.array([found.mean, found.high, self.above, self.below])
         if found.ratio:
@@ -61,7 +61,7 @@ class Check:
         runs, tail = np.arange(found.runs, 10_001), (1 + found.level) / 2
         widths = stats.t.ppf(tail, runs - 1) / np.sqrt(runs)
         enough = runs[(high - mean) * widths / widths[0] < np.abs(mean - np.array(bounds)).min()]
-        return int(enough[0]) if len(enough) else None
+        return int(enough[0]) if len(enough) else math.inf
 
     @property
     def _reading(self) -> tuple[bool | None, set[int]]:
@@ -81,6 +81,19 @@ def verdict(checks: Sequence[Check]) -> str:
     if False in outcomes:
         return PARTLY if True in outcomes else NOT_REPRODUCED
     return REPRODUCED if outcomes == {True} else INCONCLUSIVE
+
+
+def runs_to_decide(checks: Sequence[Check]) -> float:
+    """The runs a side that would decide an open claim; 0 if more of them would not be enough.
+
+    One failed check gives a verdict, so a check that leans that way need not wait for the others.
+    """
+    close = [check for check in checks if check.holds is None and not check.obstacle]
+    if failing := [check for check in close if not check.above < check.effect.mean < check.below]:
+        return min(check.runs_needed for check in failing)
+    if any(check.obstacle for check in checks):
+        return 0
+    return max((check.runs_needed for check in close), default=0)
 
 
 def effect(

@@ -1,3 +1,4 @@
+import math
 from dataclasses import replace
 
 import numpy as np
@@ -8,7 +9,7 @@ from support import doctored
 
 from attncore.report import verdicts
 from attncore.study import meta
-from attncore.study.verdicts import Check, Effect, effect, spread_ratio, verdict
+from attncore.study.verdicts import Check, Effect, effect, runs_to_decide, spread_ratio, verdict
 
 A, B = np.random.default_rng(0).normal(size=(2, 6)) * [[1], [3]]
 
@@ -98,7 +99,18 @@ def test_the_runs_that_an_open_check_needs_would_decide_it():
         return stats.t.ppf(0.975, count - 1) / count**0.5 < 0.5  # the mean is 1, and so is the sd
 
     assert check.holds is None and decided(check.runs_needed) and not decided(check.runs_needed - 1)
-    assert replace(check, above=1).runs_needed is None
+    assert replace(check, above=1).runs_needed == math.inf
+
+
+def test_an_open_claim_needs_its_first_failure_or_else_its_last_success():
+    found = effect(runs([0.0, 1.0, 2.0]))
+    # With sd 1, t / sqrt(n) falls under 0.5 at 18 runs, under 1 at 7, and under 2 at 4.
+    slow, quick, fails, fails_soon = (Check("", found, above=b) for b in (0.5, 0, 1.5, 3))
+    unrun = Check("", effect(runs([np.nan] * 3)), above=0)
+    assert runs_to_decide([slow, quick]) == 18
+    assert runs_to_decide([quick, fails]) == 18
+    assert runs_to_decide([slow, fails, fails_soon, unrun]) == 4
+    assert runs_to_decide([quick, unrun]) == 0
 
 
 @pytest.mark.parametrize(
