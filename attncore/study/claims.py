@@ -316,7 +316,9 @@ def beats_random_on_ppi(study: Study, column: str = "test") -> Checks:
     "The ratio of their standard deviations is under 1 at each point, with intervals widened for "
     "the number of points, and so is the geometric mean of those ratios.",
     "It was inconclusive while differences of standard deviations were treated as samples. The "
-    "geometric mean was added last, since three seeds can hardly decide one ratio.",
+    "geometric mean was added last, since three seeds can hardly decide one ratio. With three "
+    "seeds a point, that mean alone failed. The seeds added for the claim that attention beats "
+    "random edges count here too, and the intervals do not allow for that second look.",
 )
 def steadier_than_random(study: Study, column: str = "test") -> Checks:
     grid = {label: (a, b) for label, a, b, _ in pipelines(study.plan.query("variant == ''"))}
