@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from benchmarks.worker import Work
+from benchmarks.worker import CPU, Work
 
 Weights = dict[str, Tensor]
 
@@ -47,9 +47,10 @@ class Network(nn.Module):
         return third(second(first(pooled).relu()).relu())
 
 
-def work(who: str, case: dict[str, Any]) -> Work:
-    spec, x, y, graph = case["spec"], case["x"].float(), case["y"], case["edge_index"]
-    plain = model = Network(who, spec, case["weights"])
+def work(who: str, case: dict[str, Any], device: torch.device = CPU) -> Work:
+    spec, x = case["spec"], case["x"].float()
+    y, graph, part = (case[name].to(device) for name in ("y", "edge_index", "part"))
+    plain = model = Network(who, spec, case["weights"]).to(device)
     optimiser = torch.optim.Adam(
         model.parameters(), spec["lr"], weight_decay=spec["weight_decay"], fused=True
     )
@@ -59,7 +60,7 @@ def work(who: str, case: dict[str, Any]) -> Work:
         import dgl
 
         graph = dgl.graph(tuple(graph), num_nodes=len(x))
-    train, validation = case["part"] == 0, case["part"] == 1
+    train, validation = part == 0, part == 1
     loss = _loss(case["kind"], float(y[train].float().mean()))
 
     def step(out: Tensor, target: Tensor) -> float:
@@ -81,6 +82,7 @@ def work(who: str, case: dict[str, Any]) -> Work:
         loader = DataLoader(molecules, spec["batch_size"], shuffle=True)
 
         def outputs(b: Any) -> tuple[Tensor, Tensor]:
+            b = b.to(device)
             return model(b.x, b.edge_index, b.batch, b.num_graphs), b.y
 
         return Work(
@@ -88,6 +90,8 @@ def work(who: str, case: dict[str, Any]) -> Work:
             lambda: checked(*outputs(next(iter(DataLoader(molecules, 64))))),
             lambda: [step(*outputs(batch)) for batch in islice(loader, 5)],
         )
+
+    x = x.to(device)
 
     def epoch() -> None:
         step(model.train()(x, graph)[train], y[train])

@@ -58,6 +58,17 @@ class Contender:
         return json.loads(answer)
 
 
+def compare(name: str, found: dict[str, Any]) -> None:
+    """Replace each peer's ``check`` with its ``error``, and stop if it computes something else."""
+    checks = {who: each.pop("check") for who, each in found.items()}
+    for who in (who for who in found if who.startswith(("pyg", "compiled", "dgl", "triton"))):
+        for ours, theirs in zip(checks["attncore"], checks[who], strict=True):
+            error = float(np.abs(np.subtract(ours, theirs)).max() / np.abs(ours).max())
+            if not error < 1e-3:
+                raise SystemExit(f"{name}: {who} computes something else (error {error:.2g})")
+            found[who]["error"] = max(error, found[who].get("error", 0))
+
+
 def measure(name: str, dgl_python: str | None, rounds: int | None) -> dict[str, Any]:
     case = cases.CASES[name]
     with tempfile.TemporaryDirectory() as folder, ExitStack() as stack:
@@ -69,13 +80,7 @@ def measure(name: str, dgl_python: str | None, rounds: int | None) -> dict[str, 
                 stack.enter_context(workers[who].process)
         for who, worker in workers.items():
             found[who] = worker.ask("prepare") | {"seconds": []}
-        checks = {who: each.pop("check") for who, each in found.items()}
-        for who in (who for who in found if who.startswith(("pyg", "compiled", "dgl"))):
-            for ours, theirs in zip(checks["attncore"], checks[who], strict=True):
-                error = float(np.abs(np.subtract(ours, theirs)).max() / np.abs(ours).max())
-                if not error < 1e-3:
-                    raise SystemExit(f"{name}: {who} computes something else (error {error:.2g})")
-                found[who]["error"] = max(error, found[who].get("error", 0))
+        compare(name, found)
         for _ in range(rounds or case.rounds):
             for who, worker in workers.items():
                 found[who]["seconds"].extend(worker.ask("time") for _ in range(case.repeats))

@@ -18,6 +18,7 @@ from typing import Any
 
 import torch
 
+CPU = torch.device("cpu")
 _PEERS = {"pyg": "torch-geometric", "compiled": "torch-geometric", "dgl": "dgl"}
 
 

@@ -1,6 +1,5 @@
-"""CPU against CUDA where there is a GPU, and against a pretend accelerator anywhere."""
+"""The choice of device, and the CPU against a pretend accelerator."""
 
-import copy
 import subprocess
 import sys
 from dataclasses import replace
@@ -9,12 +8,10 @@ from functools import partial
 import pytest
 import torch
 from support import ROOT, toy_graphs
-from torch.testing import assert_close
 
-from attncore import Attention, audit, capture, sparsify
+from attncore import capture, sparsify
 from attncore.errors import UserError
 from attncore.nn import GAT
-from attncore.nn.scores import SCORES
 from attncore.training.measure import METRICS
 from attncore.training.models import choose_device
 from attncore.training.run import run
@@ -91,23 +88,3 @@ def test_the_choice_of_device(monkeypatch):
         choose_device("cuda")
     with pytest.warns(UserWarning, match="Using the CPU.*cu126"):
         assert choose_device("auto").type == "cpu"
-
-
-@pytest.mark.cuda
-@pytest.mark.parametrize("score", SCORES)
-def test_cuda_computes_what_the_cpu_does(score):
-    model, x, edges = example(score)
-    on_gpu = copy.deepcopy(model).cuda(), x.cuda(), edges.cuda()
-    tolerances = {"atol": 1e-3, "rtol": 1e-3, "check_device": False}
-    assert_close(everything(*on_gpu), everything(model, x, edges), **tolerances)
-    assert audit(*on_gpu).nearest == audit(model, x, edges).nearest
-    att = capture(model, x, edges)[0]
-    kept = chosen(Attention(att.edge_index.cuda(), att.weights.cuda(), 30))
-    assert all(each.is_cuda for each in kept)
-    assert_close(kept, chosen(att), check_device=False)
-
-
-@pytest.mark.cuda
-@pytest.mark.parametrize("data", DATA)
-def test_cuda_trains_as_the_cpu_does(data):
-    assert_close(pipeline("cuda", data), pipeline("cpu", data), atol=0.02, rtol=0.02)

@@ -89,7 +89,8 @@ class LocalWorkers:
     def submit(self, spec: Spec, teacher: bytes | None) -> Job:
         slot = next(i for i in range(self.slots) if i not in self._jobs or self._jobs[i].done())
         code, self._slots_then[spec.key] = plugins.pack(spec.all_plugins), self.slots
-        call = _run, spec, code, self._device, teacher, self._resume, self.threads
+        costs = not self._shares_a_gpu(spec)  # or they would time the other workers' kernels too
+        call = _run, spec, code, self._device, teacher, self._resume, self.threads, costs
         try:
             job = (self._pools.get(slot) or self._start(slot)).submit(*call)
         except loky.BrokenProcessPool:
@@ -98,8 +99,7 @@ class LocalWorkers:
         return job
 
     def make_room(self, spec: Spec, error: Exception) -> bool:
-        shared_a_gpu = self.on_gpus and self._slots_then[spec.key] > len(self._gpus)
-        if not shared_a_gpu or not _OUT_OF_MEMORY.search(str(error)):
+        if not self._shares_a_gpu(spec) or not _OUT_OF_MEMORY.search(str(error)):
             return False
         self.slots = min(self.slots, self._slots_then[spec.key] - 1)
         for slot in [slot for slot in self._pools if self._jobs[slot].done()]:
@@ -109,6 +109,9 @@ class LocalWorkers:
     def close(self) -> None:
         for pool in self._pools.values():
             pool.shutdown(wait=True, kill_workers=True)
+
+    def _shares_a_gpu(self, spec: Spec) -> bool:
+        return self.on_gpus and self._slots_then[spec.key] > len(self._gpus)
 
     def _start(self, slot: int) -> loky.ProcessPoolExecutor:
         gpu = {"CUDA_VISIBLE_DEVICES": self._gpus[slot % len(self._gpus)]} if self._gpus else {}
@@ -171,18 +174,24 @@ def keep_freed_memory() -> None:
 
 
 def _run(
-    spec: Spec, code: bytes, device: str, teacher: bytes | None, resume: bool, threads: int
+    spec: Spec,
+    code: bytes,
+    device: str,
+    teacher: bytes | None,
+    resume: bool,
+    threads: int,
+    costs: bool,
 ) -> Outcome:
     plugins.unpack(code)
     try:
-        return run(spec, device, teacher, resume=resume, threads=threads)
+        return run(spec, device, teacher, resume=resume, threads=threads, costs=costs)
     finally:
         torch.cuda.empty_cache()  # for the other workers on its GPU, if it has one
 
 
 def _run_remotely(spec: Spec, code: bytes, device: str, teacher: bytes | None) -> Outcome:
     keep_freed_memory()
-    outcome = _run(spec, code, device, teacher, resume=True, threads=1)
+    outcome = _run(spec, code, device, teacher, resume=True, threads=1, costs=True)
     Checkpoint(outcome.record.key).clear()  # the runner cannot reach this disk
     return outcome
 

@@ -68,6 +68,17 @@ def test_jobs_share_a_gpu_as_far_as_its_memory_goes(room, trained, own_cache, mo
     assert sum("out of memory" in line for line in failures) == len(failures) == 4 - trained
 
 
+@pytest.mark.parametrize(
+    ("gpus", "jobs", "costs"), [([], 4, True), (["0", "1"], 2, True), (["0", "1"], 3, False)]
+)
+def test_costs_are_not_timed_on_a_shared_gpu(gpus, jobs, costs, monkeypatch):
+    pool = SimpleNamespace(submit=lambda call, *arguments: call(*arguments))
+    monkeypatch.setattr(workers, "_gpus", lambda _: gpus)
+    monkeypatch.setattr(loky, "ProcessPoolExecutor", lambda *_, **__: pool)
+    monkeypatch.setattr(workers, "run", lambda *_, **options: options)
+    assert workers.LocalWorkers(jobs, "auto").submit(SPECS[0], None)["costs"] is costs
+
+
 def test_a_worker_that_keeps_its_memory_is_not_taken_for_a_leak():
     pool = loky.ProcessPoolExecutor(1, env=workers.WORKER_ENVIRONMENT)
     grow = "import time; time.sleep(1.1); len(b'x' * 400_000_000)"
