@@ -9,13 +9,13 @@ from __future__ import annotations
 
 import json
 import os
-import time
 from collections.abc import Callable
 from importlib.metadata import version
 from typing import Any
 
 import torch
 
+from attncore.training.models import clock
 from attncore.training.run import processor
 from benchmarks import cases, ours, peers
 from benchmarks.speed import ROOT, compare
@@ -33,7 +33,7 @@ def measure(name: str) -> dict[str, Any]:
     found: dict[str, Any] = {}
     for who, work in works.items():
         _choose_kernels(who)
-        found[who] = {"check": [each.flatten()[:5000].tolist() for each in work.check()]}
+        found[who] = {"check": work.sample()}
         found[who] |= {"seconds": [], "peak_mb": _peak_mb(work.warm_up or work.timed)}
     compare(name, found)
     for _ in range(3):
@@ -59,11 +59,9 @@ def _peak_mb(work: Callable[[], object]) -> int:
 
 
 def _seconds(work: Callable[[], object]) -> float:
-    torch.cuda.synchronize()
-    started = time.perf_counter()
+    started = clock(GPU)
     work()
-    torch.cuda.synchronize()
-    return round(time.perf_counter() - started, 5)
+    return round(clock(GPU) - started, 5)
 
 
 def main() -> None:

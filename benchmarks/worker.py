@@ -29,6 +29,10 @@ class Work:
     check: Callable[[], tuple[torch.Tensor, ...]] = tuple
     warm_up: Callable[[], Any] | None = None  # by default `timed`
 
+    def sample(self) -> list[list[float]]:
+        """The first values of each of ``check``'s tensors."""
+        return [each.flatten()[:5000].tolist() for each in self.check()]
+
 
 def memory(field: str) -> float:
     """A figure in MB from Linux: ``VmRSS`` for now, or ``VmHWM`` for the peak."""
@@ -56,7 +60,7 @@ def main(who: str, threads: str, path: str) -> None:
     for question in map(str.strip, sys.stdin):
         answer: Any
         if question == "prepare":
-            answer = {"check": [each.flatten()[:5000].tolist() for each in work.check()]}
+            answer = {"check": work.sample()}
             (work.warm_up or work.timed)()
             Path("/proc/self/clear_refs").write_text("5")  # forget the peak so far
         elif question == "time":
