@@ -29,6 +29,9 @@ WORKER_ENVIRONMENT = {
     **dict.fromkeys(("MALLOC_MMAP_THRESHOLD_", "MALLOC_TRIM_THRESHOLD_"), str(2**31)),
     "LOKY_MAX_MEMORY_LEAK_SIZE": "1e18",
 }
+# glibc's caches of small blocks pin the scraps around each aligned tensor. The hole that it leaves
+# is then too small for the next one, and the heap grows with every epoch.
+_UNFRAGMENTED = {"GLIBC_TUNABLES": "glibc.malloc.tcache_count=0:glibc.malloc.mxfast=0"}
 _OUT_OF_MEMORY = re.compile("out of memory|ALLOC_FAILED")  # as PyTorch, CUDA and cuBLAS say it
 
 
@@ -115,8 +118,9 @@ class LocalWorkers:
 
     def _start(self, slot: int) -> loky.ProcessPoolExecutor:
         gpu = {"CUDA_VISIBLE_DEVICES": self._gpus[slot % len(self._gpus)]} if self._gpus else {}
+        environment = WORKER_ENVIRONMENT | _UNFRAGMENTED | gpu
         self._pools[slot] = loky.ProcessPoolExecutor(
-            1, initializer=_follow, initargs=(os.getpid(),), env=WORKER_ENVIRONMENT | gpu
+            1, initializer=_follow, initargs=(os.getpid(),), env=environment
         )
         return self._pools[slot]
 

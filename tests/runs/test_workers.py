@@ -9,6 +9,7 @@ from types import SimpleNamespace
 from unittest.mock import Mock
 
 import loky
+import psutil
 import pytest
 import torch
 from support import toy_graphs
@@ -86,6 +87,18 @@ def test_a_worker_that_keeps_its_memory_is_not_taken_for_a_leak():
         first = pool.submit(os.getpid).result()
         pool.submit(exec, grow, {}).result()
         assert pool.submit(os.getpid).result() == first
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="the settings are glibc's")
+def test_a_worker_reuses_a_large_tensors_memory_while_small_ones_live():
+    def growth():
+        before = psutil.Process().memory_info().rss
+        sums = [torch.ones(1_000_000).sum() for _ in range(200)]  # 4 MB each, 800 MB in all
+        return len(sums), psutil.Process().memory_info().rss - before
+
+    with workers.LocalWorkers(1, "cpu")._start(0) as pool:
+        count, grown = pool.submit(growth).result()
+    assert count == 200 and grown < 100_000_000
 
 
 @pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="the settings are glibc's")
