@@ -22,6 +22,7 @@ _WHO = {
 }
 _GRAPHS = {"molecules": "128 molecules", "minesweeper": "Minesweeper", "tolokers": "tolokers"}
 _PATHS = {"portable": "portable", "triton": "with Triton"}
+_PLOT_WIDTH = 4.4  # inches, so that one picture can be read on a phone too
 Cases = dict[str, dict[str, Any]]
 
 
@@ -52,7 +53,7 @@ def write(results: dict[str, Any], folder: Path) -> None:
     ]
     folder.mkdir(exist_ok=True)
     (folder / "results.txt").write_text("\n\n".join(parts) + "\n", "utf-8")
-    (folder / "plot.png").write_bytes(*render(lambda: _plot(cases), "png"))
+    (folder / "plot.png").write_bytes(*render(lambda: _plot(cases), "png", width=_PLOT_WIDTH))
 
 
 def write_accelerated(results: dict[str, Any], path: Path) -> None:

@@ -68,7 +68,7 @@ class Comparison:
     def best(self, attends: bool, but: str = "") -> str:
         """The model with or without attention that has the best mean validation score."""
         names = [c.name for c in self.contenders if c.attends is attends and c.name != but]
-        means = self._scores("validation")[names].mean()
+        means = self._scores["validation"][names].mean()
         return means.fillna(-math.inf).idxmax()
 
     def headline(self, comparisons: int | None = None) -> Gain:
@@ -82,7 +82,7 @@ class Comparison:
 
     def gain(self, model: str, rival: str, comparisons: int | None = None) -> Gain:
         """``comparisons`` is how many intervals are shown together; by default, one per model."""
-        test = self._scores("test")
+        test = self._scores["test"]
         found = self.paired(test[model] - test[rival], comparisons or len(self.contenders))
         margin = MARGIN if self.higher_is_better else ERROR_MARGIN * abs(test[rival].mean())
         verdict, doubt = found.verdict(margin if self.margin is None else self.margin), ""
@@ -196,9 +196,11 @@ class Comparison:
         notes = [f"Note: {note}" for note in self.cautions]
         return "\n".join([*self.answer, "", self.grid().to_string(), *notes])
 
-    def _scores(self, column: str) -> pd.DataFrame:
+    @cached_property
+    def _scores(self) -> dict[str, pd.DataFrame]:
         """A row for each split and a column for each model, signed so that higher is better."""
-        return direction(self.metric) * self.runs.set_index(["split", "model"])[column].unstack()
+        runs, sign = self.runs.set_index(["split", "model"]), direction(self.metric)
+        return {part: sign * runs[part].unstack() for part in ("test", "validation", "blind")}
 
     def _rival(self, contender: Contender) -> str:
         if contender.twin_of:
@@ -208,14 +210,14 @@ class Comparison:
         return self.best(False, but=contender.name)
 
     def _doubt(self, winner: str, loser: str, least_lead: float) -> str:
-        if not self.paired((self._scores("test") - self._scores("blind"))[winner]).low > 0:
+        if not self.paired((self._scores["test"] - self._scores["blind"])[winner]).low > 0:
             return f"But {winner} may be no better than a guess that ignores the input."
         if self.runs.loc[self.runs["model"] == loser, "drift"].mean() >= least_lead:
             return f"But {loser} was still improving by enough to close that; allow more epochs."
         return ""
 
     def _about_the_graph(self) -> list[str]:
-        found = self.gain(self._scores("validation").drop(columns="none").mean().idxmax(), "none")
+        found = self.gain(self._scores["validation"].drop(columns="none").mean().idxmax(), "none")
         if found.verdict == "helps" or math.isnan(found.low):
             return []
         does = "is not shown to help" if found.verdict == "unclear" else "does not help"
