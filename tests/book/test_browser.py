@@ -123,9 +123,9 @@ def test_the_menus_open_on_a_phone_and_a_choice_closes_them(visit):
     expect(link).to_be_in_viewport(timeout=30_000)
     page.keyboard.press("Escape")
     page.locator(".secondary-toggle").click()
-    page.locator("dialog[open]").get_by_role("link", name="Sparsifying").click()
+    page.locator("dialog[open]").get_by_role("link", name="Sparsifying", exact=True).click()
     expect(page.locator("dialog[open]")).to_have_count(0)
-    expect(page.get_by_role("heading", name="Sparsifying")).to_be_in_viewport()
+    expect(page.get_by_role("heading", name="Sparsifying", exact=True)).to_be_in_viewport()
 
 
 def test_the_map_lands_on_the_exhibit_whose_row_names_stay_in_view(visit):
