@@ -23,8 +23,7 @@ class Batch:
     members: Adjacency | None  # from nodes to their graphs, if labels belong to graphs
     rows: Tensor | None  # the outputs that have a label in `y`; None for all
     y: Tensor
-    # Only a reader's own model reads these two: where each graph's nodes start, and edge features.
-    ptr: Tensor | None = None
+    ptr: Tensor | None = None  # where each graph's nodes start, for a reader's own model
     edge_attr: Tensor | None = None
 
 
@@ -33,7 +32,8 @@ def to_batch(graphs: Graphs, part: int | None, device: torch.device) -> Batch:
 
     index = partial(torch.as_tensor, dtype=torch.int64, device=device)
     values = partial(torch.as_tensor, dtype=torch.float32, device=device)
-    padding = -graphs.num_nodes % PAD_TO if graphs.graph_level and part is not None else 0
+    pads = graphs.graph_level and part is not None and not sparse.issparse(graphs.x)
+    padding = -graphs.num_nodes % PAD_TO if pads else 0
     size, ptr, members = graphs.num_nodes + padding, graphs.adjacency.indptr, None
     x: Features
     if sparse.issparse(graphs.x):
@@ -129,6 +129,7 @@ def receptive_field(graphs: Graphs, part: int, depth: int) -> Graphs:
     sources = (np.cumsum(reached) - 1)[senders]
     indptr = offsets((graphs.degree * receiving)[nodes])
     adjacency = sparse.csr_array((np.ones(len(sources), bool), sources, indptr), (len(nodes),) * 2)
+    attr = graphs.edge_attr
     return replace(
         graphs,
         x=graphs.x[nodes],
@@ -136,7 +137,8 @@ def receptive_field(graphs: Graphs, part: int, depth: int) -> Graphs:
         ptr=offsets([len(nodes)]),
         y=graphs.y[nodes],
         part=graphs.part[nodes],
-        edge_attr=None,
+        edge_attr=None if attr is None else attr[np.repeat(receiving, graphs.degree)],
+        groups=None,
     )
 
 

@@ -7,7 +7,7 @@ import io
 import warnings
 import zipfile
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
@@ -22,7 +22,7 @@ Array = NDArray[Any]
 Kind = Literal["multiclass", "multilabel", "binary", "regression"]
 TRAIN, VALIDATION, TEST, UNUSED = 0, 1, 2, -1
 UNSEEN_VALIDATION, UNSEEN_TEST = 3, 4  # nodes whose gene has no training label
-_PROCESSED_VERSION = 1  # raise it when a cached loader's output changes
+_PROCESSED_VERSION = 2  # raise it when a cached loader's output changes
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,6 +43,8 @@ class Graphs:
     graph_level: bool = False
     smiles: Array | None = None
     edge_attr: Array | None = None  # a row for each edge of `adjacency`; zeros on added self loops
+    edge_columns: dict[str, range] = field(default_factory=dict)  # each PyG attribute's, in that
+    groups: Array | None = None  # a number for each item; items that share one repeat one another
 
     @property
     def num_graphs(self) -> int:
@@ -60,6 +62,11 @@ class Graphs:
     def degree(self) -> Array:
         """Incoming edges per node, the self loop included."""
         return np.diff(self.adjacency.indptr)
+
+    @property
+    def loops(self) -> Array:
+        """Which edges are self loops."""
+        return self.adjacency.indices == np.repeat(np.arange(self.num_nodes), self.degree)
 
     @cached_property
     def fingerprint(self) -> str:
@@ -85,20 +92,23 @@ class Graphs:
         return ptr, self.adjacency.indices[edges]
 
     def with_edges(self, source: Array, target: Array, attr: Array | None = None) -> Graphs:
-        """These edges and every self loop. Of a repeated edge's ``attr``, the first row is kept."""
-        adjacency = directed(source, target, self.num_nodes)
+        """These edges, and one self loop on every node. An edge repeats only with other ``attr``."""
         if attr is None:
-            return replace(self, adjacency=adjacency, edge_attr=None)
-        nodes = np.arange(self.num_nodes)
-        keys = np.concatenate([target, nodes]) * len(nodes) + np.concatenate([source, nodes])
-        rows = np.concatenate([attr, np.zeros((len(nodes), *attr.shape[1:]), attr.dtype)])
-        first = np.unique(keys, return_index=True)[1]
-        return replace(self, adjacency=adjacency, edge_attr=rows[first])
+            return replace(self, adjacency=directed(source, target, self.num_nodes), edge_attr=None)
+        nodes, links = np.arange(self.num_nodes), source != target
+        source, target = (np.concatenate([ends[links], nodes]) for ends in (source, target))
+        rows = np.concatenate([attr[links], np.zeros((len(nodes), attr.shape[1]), attr.dtype)])
+        order = np.lexsort([*rows.T, source, target])
+        source, target, rows = source[order], target[order], rows[order]
+        new = (np.diff(source) != 0) | (np.diff(target) != 0) | (rows[1:] != rows[:-1]).any(1)
+        kept = np.append(True, new)
+        edges = np.ones(kept.sum(), bool), source[kept], offsets(np.bincount(target[kept]))
+        adjacency = sparse.csr_array(edges, (len(nodes),) * 2)
+        return replace(self, adjacency=adjacency, edge_attr=rows[kept])
 
     def without_loops(self) -> Graphs:
         """For networks that keep a node's own state apart from its neighbours'."""
-        sources = self.adjacency.indices
-        keep = sources != np.repeat(np.arange(self.num_nodes), self.degree)
+        sources, keep = self.adjacency.indices, ~self.loops
         edges = np.ones(keep.sum(), bool), sources[keep], offsets(keep)[self.adjacency.indptr]
         return replace(
             self,
@@ -122,6 +132,7 @@ class Graphs:
             part=self.part[items],
             smiles=None if self.smiles is None else self.smiles[graphs],
             edge_attr=None if self.edge_attr is None else self.edge_attr[stored],
+            groups=None if self.groups is None else self.groups[items],
         )
 
 
@@ -152,10 +163,13 @@ def ranges(ptr: Array, rows: Array) -> tuple[Array, Array]:
     return new_ptr, np.repeat(first - new_ptr[:-1], counts) + np.arange(new_ptr[-1])
 
 
-def compact(x: Array) -> Array | sparse.csr_array:
-    """Features as float32, held sparse if that saves work."""
-    x = x.astype(np.float32)
-    return sparse.csr_array(x) if x.shape[1] > 100 and np.count_nonzero(x) < 0.15 * x.size else x
+def compact(x: Any) -> Array | sparse.csr_array:
+    """An array or a sparse matrix as float32, held sparse if that saves work."""
+    x, stored = x.astype(np.float32), sparse.issparse(x)
+    entries = x.count_nonzero() if stored else np.count_nonzero(x)
+    if x.shape[1] > 100 and entries < 0.15 * x.shape[0] * x.shape[1]:
+        return sparse.csr_array(x)
+    return x.toarray(order="C") if stored else x
 
 
 def processed(path: Path, read: Callable[[Path], dict[str, Array]]) -> dict[str, Array]:

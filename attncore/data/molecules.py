@@ -2,6 +2,7 @@
 
 import csv
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -29,7 +30,7 @@ SOURCES = {  # each dataset's file, and the column of its label
     "esol": ("moleculenet/delaney-processed.csv", "measured log solubility in mols per litre"),
     "lipophilicity": ("moleculenet/Lipophilicity.csv", "exp"),  # log D, of octanol and water
 }
-_WITH_BONDS = ("esol", "lipophilicity")
+BOND_FEATURES = ("single", "double", "triple", "aromatic", "conjugated", "in a ring")
 # Each one-hot block sends a value that it does not list to its last column.
 _COMMON = (
     "C N O S F Si P Cl Br Mg Na Ca Fe As Al I B V K Tl Sb Sn Ag Pd Co Se Ti Zn H Li Ge Cu Au Ni Cd "
@@ -108,36 +109,52 @@ def as_graphs(arrays: dict[str, Array], kind: Kind) -> Graphs:
     return Graphs(*structure, arrays["y"], arrays["part"], kind, True, arrays["smiles"])
 
 
+def bonds(molecules: Iterable[Any]) -> Array:
+    """A row for each bond: its two atoms, numbered across the molecules, and ``BOND_FEATURES``."""
+    rows, first = [], 0
+    for molecule in molecules:
+        for bond in map(molecule.GetBondWithIdx, range(molecule.GetNumBonds())):
+            ends = first + bond.GetBeginAtomIdx(), first + bond.GetEndAtomIdx()
+            orders = [bond.GetBondTypeAsDouble() == order for order in (1, 2, 3, 1.5)]
+            rows.append([*ends, *orders, bond.GetIsConjugated(), bond.IsInRing()])
+        first += molecule.GetNumAtoms()
+    return np.array(rows, np.int64).reshape(-1, 2 + len(BOND_FEATURES))
+
+
 def load(name: str) -> Graphs:
     """One of ``SOURCES``. HIV has its scaffold split; for the others, each run draws its own."""
     arrays = processed(fetch(SOURCES[name][0]), partial(_read, name))
-    graphs = as_graphs(arrays, "binary" if name == "hiv" else "regression")
-    if "bonds" not in arrays:
-        return graphs
+    return as_graphs(arrays, "binary" if name == "hiv" else "regression")
+
+
+def with_bonds(name: str, graphs: Graphs) -> Graphs:
+    """The molecules of ``load``, with their bonds' features. Those of one structure are a group."""
+    arrays = processed(fetch(SOURCES[name][0]), partial(_read, name))
     ends, attr = arrays["bonds"][:, :2], arrays["bonds"][:, 2:].astype(np.float32)
-    return graphs.with_edges(ends.T.ravel(), ends.T[::-1].ravel(), np.vstack([attr, attr]))
+    graphs = graphs.with_edges(ends.T.ravel(), ends.T[::-1].ravel(), np.vstack([attr, attr]))
+    return replace(graphs, groups=arrays["groups"])
+
+
+def structure(molecule: Any) -> str:
+    """One spelling for all molecules that the models cannot tell apart."""
+    plain = Chem.Mol(molecule)
+    for index in range(plain.GetNumAtoms()):
+        plain.GetAtomWithIdx(index).SetAtomMapNum(0)
+    return Chem.MolToSmiles(plain, isomericSmiles=False)
 
 
 def _read(name: str, path: Path) -> dict[str, Array]:
     with path.open(newline="", encoding="utf-8") as file:
         rows = list(csv.DictReader(file))
     smiles, label = [row["smiles"] for row in rows], SOURCES[name][1]
-    arrays = featurise(map(parse, smiles), "cep" if name == "cep" else "hiv") | {
+    parsed = list(map(parse, smiles))
+    return featurise(parsed, "cep" if name == "cep" else "hiv") | {
         "y": np.array([[float(row[label])] for row in rows], np.float32),
         "part": scaffold_split(smiles) if name == "hiv" else np.zeros(len(rows), np.int8),
         "smiles": np.array(smiles, dtype=bytes),
+        "bonds": bonds(parsed).astype(np.int32),
+        "groups": np.unique(list(map(structure, parsed)), return_inverse=True)[1],
     }
-    if name in _WITH_BONDS:
-        placed = zip(offsets(arrays["sizes"]), map(parse, smiles), strict=False)
-        arrays["bonds"] = np.array([_bond(b, first) for first, m in placed for b in m.GetBonds()])
-    return arrays
-
-
-def _bond(bond: Any, first: int) -> list[int]:
-    """Its atoms, counted from ``first``; then its type, conjugation and whether it is in a ring."""
-    ends = first + bond.GetBeginAtomIdx(), first + bond.GetEndAtomIdx()
-    orders = [bond.GetBondTypeAsDouble() == order for order in (1, 2, 3, 1.5)]
-    return [*ends, *orders, bond.GetIsConjugated(), bond.IsInRing()]
 
 
 def _encode(values: Array, size: int) -> Array:

@@ -69,6 +69,18 @@ class Adjacency:
         """The edges turned round, and where each of them stands in this adjacency."""
         return Adjacency.sorting(self.target, self.source, self.num_targets, self.num_sources)
 
+    @cached_property
+    def by_edge(self) -> Adjacency:
+        """The same targets, each of whose edges has a source of its own."""
+        edges = torch.arange(len(self.source), device=self.ptr.device)
+        return Adjacency(self.ptr, edges, len(edges))
+
+    @cached_property
+    def by_edge_after_nodes(self) -> Adjacency:
+        """``by_edge``, for a table that has the targets' own rows first."""
+        rows = torch.arange(self.num_targets + len(self.source), device=self.ptr.device)
+        return Adjacency(self.ptr, rows[self.num_targets :], len(rows), rows[: self.num_targets])
+
     def at_targets(self, values: Any, rowwise: Callable[[Any], Tensor] | None = None) -> Tensor:
         """The targets' rows of ``rowwise(values)``, computed on whichever side has fewer rows."""
         if self.own is not None and self.num_targets <= self.num_sources:

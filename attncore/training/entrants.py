@@ -17,7 +17,8 @@ from attncore.data.batches import Batch, to_batch
 from attncore.data.graphs import TRAIN, Graphs
 from attncore.errors import UserError
 from attncore.nn.adjacency import Adjacency, SparseFeatures
-from attncore.nn.block import BlockNetwork
+from attncore.nn.arms import ARMS
+from attncore.nn.backbones import BACKBONES, Network
 from attncore.training.plugins import entries
 from attncore.training.spec import Spec
 
@@ -60,7 +61,7 @@ class Entrant(nn.Module):
         if self.own:
             out = self._call_own(batch)
         else:
-            out = self.network(batch.x, batch.adjacency, batch.members)
+            out = self.network(batch.x, batch.adjacency, batch.edge_attr, batch.members)
         out = out if batch.rows is None else out.index_select(0, batch.rows)
         return torch.addcmul(self.centre, out, self.spread)
 
@@ -87,8 +88,15 @@ def weighing(model: nn.Module) -> AbstractContextManager[object]:
 def _factory(spec: Spec, graphs: Graphs) -> Factory:
     if spec.model == "own":
         return entries("model", {}, spec.plugins)[spec.score]
-    degree = max(graphs.adjacency.nnz / graphs.num_nodes, 1)
-    return partial(BlockNetwork, arm=spec.score, pooled=graphs.graph_level, typical_degree=degree)
+    edge_features = 0 if graphs.edge_attr is None else graphs.edge_attr.shape[1]
+    degree, kind = max(graphs.adjacency.nnz / graphs.num_nodes, 1), ARMS[spec.score]
+    arm = kind and partial(kind, edge_features=edge_features, typical_degree=degree)
+
+    def network(inputs: int, outputs: int, width: int, layers: int, dropout: float) -> Network:
+        backbone = BACKBONES[spec.backbone](arm, inputs, width, layers, dropout)
+        return Network(backbone, width, outputs, graphs.graph_level)
+
+    return network
 
 
 def _as_data(batch: Batch) -> Any:

@@ -14,7 +14,7 @@ import numpy as np
 import torch
 
 import attncore
-from attncore.data import catalog, sampling
+from attncore.data import catalog, sampling, scaling
 from attncore.data.graphs import TEST, TRAIN, VALIDATION, Graphs
 from attncore.metrics import METRICS
 from attncore.training import checkpoints, genes, guesses, measure
@@ -130,9 +130,11 @@ def graphs_for(spec: Spec, data: Graphs | None = None) -> Graphs:
     if spec.false_edges:
         rng = np.random.default_rng([spec.seed, 1])  # another stream than the split's
         graphs = sampling.with_false_edges(graphs, spec.false_edges, rng)
-    if spec.model == "edgeless" or (spec.model, spec.score) == ("block", "none"):
+    if spec.model == "edgeless" or (spec.model, spec.score) == ("arm", "none"):
         graphs = graphs.with_edges(*np.empty((2, 0), np.int64))
-    if spec.model in ENTRANTS:
+    if spec.model == "arm":
+        graphs = scaling.for_arms(graphs)
+    if spec.model in ENTRANTS and spec.backbone != "looped":
         graphs = graphs.without_loops()
     if spec.max_graphs:
         graphs = catalog.first_graphs(graphs, spec.max_graphs)

@@ -15,10 +15,11 @@ from attncore.training.ranges import Count, Dropout, Index, NotNegative, Positiv
 
 # Raise a model's number when a change alters what its training computes. That voids its records.
 NUMERICS = {
-    **{"gat": 1, "sage": 1, "edgeless": 1, "block": 1, "own": 1},
+    **{"gat": 1, "sage": 1, "edgeless": 1, "arm": 1, "own": 2},
     **{"lookup": 1, "constant": 1, "degree": 1, "vote": 1, "vote_and_degree": 1},
+    "block": 1,  # version 0.2's arms, whose records open but cannot be trained again
 }
-ENTRANTS = ("block", "own")  # the models of a fair comparison
+ENTRANTS = ("arm", "own", "block")  # the models of a fair comparison
 NO_CAP = 100_000  # epochs: only early stopping ends the run
 
 
@@ -36,7 +37,7 @@ class Spec:
 
     # Or "sage", which takes only its depth from `heads`; "edgeless", which is GraphSAGE on self
     # loops alone; or one of `guesses.MODELS`, which have no network.
-    # A comparison has "block", whose `score` is its arm, and "own", whose `score` names a plug-in.
+    # A comparison has "arm", whose `score` is its arm, and "own", whose `score` names a plug-in.
     model: str = "gat"
     score: str = "concat"
     heads: tuple[Count, ...] = (8, 1)
@@ -46,6 +47,7 @@ class Spec:
     scale_scores: bool = False
     init_gain: Positive = 1.0
     frozen_attention: bool = False  # the untrained network's attention, throughout
+    backbone: str = ""  # of an arm: one of `BACKBONES`
     twin: bool = False  # a reader's own model, with its attention made uniform
 
     lr: Positive = 0.005
