@@ -7,17 +7,21 @@ from typing import Any
 import numpy as np
 from scipy import sparse, special
 
-from attncore.data.graphs import Array, Graphs, compact
+from attncore.data.graphs import Array, Graphs, compact, offsets
 
 _MOST_CODES = 40  # a column with no more values than this may number categories
+# Without any boost, a flag is drowned by idle columns of numbers. With a full one, a wide one-hot
+# code drowns everything else.
+_MOST_BOOST = 4
 
 
 def scaled(x: Any, codes: Collection[int] = ()) -> Any:
     """The columns of an array or a sparse matrix, each by the order of its values alone.
 
     A column's distinct values become evenly spaced quantiles of a normal distribution. Its median
-    becomes 0, so a column that is mostly one value stays sparse. A constant column is dropped. One
-    that repeats a few values, or is among the ``codes``, also gets a flag for each value.
+    becomes 0, so a column that is mostly one value stays sparse, and its mean square becomes 1,
+    or less if it is nearly all 0. A constant column is dropped. One that repeats a few values, or
+    is among the ``codes``, also gets a flag for each value.
     """
     rows, found = x.shape[0], sparse.csc_array(x)
     columns = []
@@ -25,8 +29,9 @@ def scaled(x: Any, codes: Collection[int] = ()) -> Any:
         stored = slice(*found.indptr[index : index + 2])
         columns += _columns(found.indices[stored], found.data[stored], rows, index in codes)
     places, values = zip(*columns or [(np.empty(0, int), np.empty(0))], strict=True)
-    starts = np.cumsum([0, *map(len, places)])
-    entries = np.concatenate(values, dtype=np.float32), np.concatenate(places), starts
+    counts = np.array([len(each) for each in places])
+    boosts = np.sqrt(rows / counts.clip(1)).clip(max=_MOST_BOOST).repeat(counts)
+    entries = np.concatenate(values) * boosts, np.concatenate(places), offsets(counts)
     return compact(sparse.csc_array(entries, (rows, len(places))))
 
 
