@@ -81,14 +81,24 @@ def _compiled(body: Callable[..., None], *kinds: Hashable) -> tuple[int, binding
     )
     module = binding.parse_assembly(str(_written(body, kinds)), binding.create_context())
     module.triple, module.data_layout = machine.triple, str(machine.target_data)
-    passes = binding.create_new_module_pass_manager()  # more of them only take longer
-    passes.add_sroa_pass()
-    passes.add_loop_rotate_pass()
-    passes.add_simplify_cfg_pass()
-    passes.run(module, binding.create_pass_builder(machine, binding.PipelineTuningOptions()))
+    _optimise(module, machine)
     engine = binding.create_mcjit_compiler(module, machine)
     engine.finalize_object()
     return engine.get_function_address("rows"), engine
+
+
+def _optimise(module: binding.ModuleRef, machine: binding.TargetMachine) -> None:
+    """Keep variables in registers, and tidy the loops. More passes only take longer."""
+    passes = binding.create_new_module_pass_manager()
+    if hasattr(passes, "add_sroa_pass"):
+        passes.add_sroa_pass()
+    else:  # llvmlite 0.44, which Colab's numba needs, has that pass only in its older manager
+        older = binding.create_module_pass_manager()
+        older.add_sroa_pass()
+        older.run(module)
+    passes.add_loop_rotate_pass()
+    passes.add_simplify_cfg_pass()
+    passes.run(module, binding.create_pass_builder(machine, binding.PipelineTuningOptions()))
 
 
 def _written(body: Callable[..., None], kinds: tuple[Any, ...]) -> ir.Module:
