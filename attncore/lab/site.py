@@ -187,7 +187,7 @@ def _config() -> dict[str, Any]:
 
 def _add_install_cell(notebook: nbformat.NotebookNode) -> None:
     """After the parameters. It installs the library alone, which is all that a chapter needs."""
-    extras, url = "[molecules,pyg]", _config()["repository"]["url"]
+    extras, url = "[molecules]", _config()["repository"]["url"]
     source = f"attncore{extras} @ git+{url}" if url else f"./attncore.zip{extras}"
     hint = "which lacks attncore" if url else 'first upload the archive from "Cite and download"'
     code = _INSTALL.format(source=source, hint=hint).strip()
