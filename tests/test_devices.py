@@ -79,14 +79,38 @@ def test_the_choice_of_device(monkeypatch):
     assert choose_device("auto").type == "cpu"
     with pytest.raises(UserError, match="CUDA was asked for"):
         choose_device("cuda")
+
+
+@pytest.mark.parametrize(
+    ("built", "card", "advice"),
+    [
+        ("sm_75 sm_90a sm_100", (7, 5), None),
+        ("sm_80 sm_86", (8, 9), None),
+        ("sm_80 sm_90 compute_90", (12, 0), None),
+        ("gfx90a gfx1100", (9, 0), None),
+        ("sm_75 sm_90a sm_100", (6, 1), r"6\.1.* 7\.5, 9\.0, 10\.0; install .*cu126"),
+        ("sm_50 sm_80 sm_90", (12, 0), r"12\.0.* later CUDA"),
+        ("sm_90 sm_100 sm_120 compute_120", (11, 0), r"11\.0.* later CUDA"),
+    ],
+)
+def test_a_card_is_taken_only_if_the_build_has_code_for_it(monkeypatch, built, card, advice):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
-    monkeypatch.setattr(torch.cuda, "get_arch_list", lambda: ["sm_75", "sm_90a", "sm_100"])
+    monkeypatch.setattr(torch.cuda, "get_arch_list", built.split)
     monkeypatch.setattr(torch.cuda, "get_device_name", lambda _: "card")
-    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: (7, 5))
-    assert [choose_device(name).type for name in ("auto", "cpu")] == ["cuda", "cpu"]
-    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: (6, 1))
-    with pytest.raises(UserError, match=r"capability 6\.1.* needs 7\.5; install .*cu126"):
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: card)
+    if advice is None:
+        assert [choose_device(name).type for name in ("auto", "cpu")] == ["cuda", "cpu"]
+        return
+    with pytest.raises(UserError, match=advice):
         choose_device("cuda")
-    with pytest.warns(UserWarning, match="Using the CPU.*cu126"):
+    with pytest.warns(UserWarning, match=f"Using the CPU.*{advice}"):
         assert choose_device("auto").type == "cpu"
+
+
+def test_a_cpu_run_leaves_every_generator_as_it_was(monkeypatch):
+    seeds, state = [], torch.get_rng_state()
+    for name in ("manual_seed", "manual_seed_all"):
+        monkeypatch.setattr(torch.cuda, name, seeds.append)
+    run(SPEC, "cpu", data=DATA[0], resume=False)
+    assert seeds == [] and torch.equal(torch.get_rng_state(), state)

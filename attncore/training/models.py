@@ -120,7 +120,10 @@ class Model(nn.Module):
 
 def initial_model(spec: Spec, graphs: Graphs, device: torch.device) -> Any:
     """The model before training. It is drawn on the CPU, so it is the same on every device."""
-    torch.manual_seed(spec.seed)
+    torch.default_generator.manual_seed(spec.seed)  # torch.manual_seed would reseed every GPU
+    if device.type == "cuda":
+        with torch.cuda.device(device):
+            torch.cuda.manual_seed(spec.seed)
     with torch.device("cpu"):
         return (Entrant if spec.model in ENTRANTS else Model)(spec, graphs).to(device)
 
@@ -156,16 +159,22 @@ def _cuda_problem() -> str:
     if not torch.cuda.is_available():
         build = "finds no GPU" if torch.version.cuda else "was built without CUDA"
         return f"this PyTorch {build}; use device cpu or auto"
-    built = re.findall(r"(?:sm|compute)_(\d+)(\d)", " ".join(torch.cuda.get_arch_list()))
-    oldest = min([(int(major), int(minor)) for major, minor in built], default=(0, 0))
-    for gpu in range(torch.cuda.device_count()):
-        if (own := torch.cuda.get_device_capability(gpu)) < oldest:
-            return (
-                f"the {torch.cuda.get_device_name(gpu)} has compute capability {own[0]}.{own[1]}, "
-                f"and this PyTorch needs {oldest[0]}.{oldest[1]}; install the CUDA 12.6 build "
-                "(cu126) of PyTorch 2.14 or earlier, which goes back to 5.0, or hide that card "
-                "with CUDA_VISIBLE_DEVICES"
-            )
+    found = re.findall(r"(sm|compute)_(\d+)(\d)", " ".join(torch.cuda.get_arch_list()))
+    built = [(kind, (int(major), int(minor))) for kind, major, minor in found]  # none for ROCm
+    for gpu in range(torch.cuda.device_count() if built else 0):
+        own = torch.cuda.get_device_capability(gpu)
+        # Machine code runs on later cards of its own generation, and PTX on any later card.
+        if any(needs <= own and (kind == "compute" or needs[0] == own[0]) for kind, needs in built):
+            continue
+        known = sorted({needs for _, needs in built})
+        advice = "a build of PyTorch for a later CUDA"
+        if own < known[0]:
+            advice = "the CUDA 12.6 build (cu126) of PyTorch 2.14 or earlier, for 5.0 to 9.0"
+        return (
+            f"the {torch.cuda.get_device_name(gpu)} has compute capability {own[0]}.{own[1]}, and "
+            f"this PyTorch was built for {', '.join(f'{a}.{b}' for a, b in known)}; "
+            f"install {advice}, or hide that card with CUDA_VISIBLE_DEVICES"
+        )
     return ""
 
 
