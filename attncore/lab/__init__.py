@@ -1,5 +1,6 @@
 """Everything that a chapter imports. The guide's page on writing a chapter describes each name."""
 
+from attncore.lab.caching import cached
 from attncore.lab.chapters import definitions
 from attncore.lab.claims import MARGIN, Check, claim, effect, spread_ratio
 from attncore.lab.exhibits import Text
@@ -13,7 +14,6 @@ from attncore.lab.plans import (
     uniform_twin,
 )
 from attncore.lab.sizes import dataset_sizes
-from attncore.lab.study import cached
 from attncore.lab.style import BLUE, COLOURS, GREY, RED, across, looks, panels
 from attncore.markup import markdown_table
 from attncore.training.models import choose_device

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 import os
 import re
 import sys
@@ -15,7 +14,6 @@ import pandas as pd
 
 from attncore.data import pyg
 from attncore.errors import UserError, one_of
-from attncore.files import cache_dir
 from attncore.lab import cells
 from attncore.lab.chapters import CHAPTERS, Chapter, find_chapter, specs_of
 from attncore.lab.claims import Check, Claim, Effect
@@ -123,18 +121,6 @@ def announce(parameters: Parameters) -> None:
         if isinstance(values, tuple) and len(values) > 1:
             listed = "; ".join(map(str, values))
             print(f"{label} takes {len(values)} values: {listed}", file=sys.stderr)
-
-
-def cached(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Keeps a slow function's results on disk, by its own source code and its arguments."""
-    from joblib import Memory
-
-    call = Memory(cache_dir() / "analyses", verbose=0).cache(_call, ignore=["function"])
-    return partial(call, function, inspect.getsource(function))
-
-
-def _call(function: Callable[..., Any], source: str, *arguments: object) -> Any:
-    return function(*arguments)
 
 
 class Study(Frames):
