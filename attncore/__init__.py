@@ -7,6 +7,7 @@ if TYPE_CHECKING:
     from attncore import datasets, metrics, nn, plot, sparsify
     from attncore.attention import Attention
     from attncore.comparing.compare import compare, leakage
+    from attncore.gains import gain
     from attncore.lab.frames import records
     from attncore.lab.study import open_study
     from attncore.nn.accelerate import accelerate
@@ -30,6 +31,7 @@ __all__ = [
     "compare",
     "datasets",
     "faithfulness",
+    "gain",
     "intervene",
     "leakage",
     "metrics",
@@ -44,7 +46,7 @@ __all__ = [
 ]
 
 # Each name is imported on first use, so the metrics never load pandas, LLVM or PyG.
-_MODULES = ("datasets", "metrics", "nn", "plot", "sparsify", "transforms")
+_MODULES = ("comparing", "datasets", "metrics", "nn", "plot", "sparsify", "transforms")
 _HOMES = {
     "compare": "comparing.compare",
     "leakage": "comparing.compare",
@@ -56,6 +58,7 @@ _HOMES = {
     "audit": "probing.audit",
     "capture": "probing.capture",
     "faithfulness": "probing.explanation",
+    "gain": "gains",
     "intervene": "probing.intervention",
     "open_study": "lab.study",
     "records": "lab.frames",

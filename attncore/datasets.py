@@ -11,7 +11,7 @@ from attncore.data import pyg
 from attncore.data.catalog import DATASETS
 from attncore.data.graphs import TEST, TRAIN, VALIDATION, Graphs
 from attncore.errors import UserError, one_of
-from attncore.training.objectives import METRICS_OF, SCORERS
+from attncore.scoring import SCORERS, metrics_of
 
 if TYPE_CHECKING:
     from torch_geometric.data import Data
@@ -60,8 +60,8 @@ def evaluate(
     if graphs.kind == "multilabel" and out.min() >= 0 and out.max() <= 1:
         out = out - 0.5
     y = torch.as_tensor(graphs.y[chosen])
-    metrics = sorted(METRICS_OF[graphs.kind], key=lambda metric: metric == "micro-F1")
-    return {metric: SCORERS[metric](out, y) for metric in metrics}
+    metrics = sorted(metrics_of(graphs.kind), key=lambda metric: metric == "micro-F1")
+    return {metric: SCORERS[metric].score(out, y) for metric in metrics}
 
 
 def _graphs(name: str, split: int, options: dict[str, float]) -> Graphs:

@@ -1,13 +1,20 @@
 """Where attncore keeps files, and how it writes them."""
 
+import hashlib
+import json
 import os
+import shutil
 import tempfile
 import uuid
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import platformdirs
 
 from attncore.errors import UserError
+
+_WRITTEN = ".attncore.json"  # in a folder of outputs: the checksum of each file that we wrote
 
 
 def folder_from_environment(name: str) -> Path | None:
@@ -42,6 +49,40 @@ def check_output(*folders: Path) -> None:
             tempfile.TemporaryFile(dir=folder).close()
         except OSError as error:
             raise UserError(f"cannot write to the folder {folder}: {error.strerror}") from error
+
+
+def check_unclaimed(out: Path, names: Iterable[str]) -> dict[str, str | None]:
+    """Refuse to replace a file unless we wrote it as it is, or it is in the scratch ``_build``."""
+    written = json.loads((out / _WRITTEN).read_bytes()) if (out / _WRITTEN).exists() else {}
+    scratch = out.resolve().is_relative_to(Path("_build").resolve())
+    for name in names:
+        if not scratch and (out / name).exists() and written.get(name) != _checksum(out / name):
+            raise UserError(f"{out / name} would be replaced; move it, or choose another --out")
+    return written
+
+
+def deliver(made: Path, out: Path) -> list[Path]:
+    """Copy a folder's files into ``out``, unless that would lose one that someone else wrote."""
+    found = (each.relative_to(made).as_posix() for each in made.rglob("*") if each.is_file())
+    sums = {name: _checksum(made / name) for name in sorted(found) if "/." not in f"/{name}"}
+    changed = [name for name in sums if _checksum(out / name) != sums[name]]
+    written = check_unclaimed(out, changed) | sums
+    for name in changed:
+        (out / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(made / name, out / name)
+    write_whole(out / _WRITTEN, json.dumps(written))
+    return [out / name for name in sums]
+
+
+@contextmanager
+def scratch_folder() -> Iterator[Path]:
+    """A temporary folder, in which to make what is then delivered."""
+    with tempfile.TemporaryDirectory() as folder:
+        yield Path(folder)
+
+
+def _checksum(path: Path) -> str | None:
+    return hashlib.sha256(path.read_bytes()).hexdigest() if path.is_file() else None
 
 
 def write_whole(path: Path, content: bytes | str) -> Path:

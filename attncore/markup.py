@@ -11,7 +11,7 @@ _LATEX = {
     **{mark: f"\\{mark}" for mark in "&%$#_{}"},
     **{"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"},
     **{"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "]": "{]}"},
-    **{"±": r"$\pm$", "†": r"$^\dagger$", "–": "--", "’": "'", "*": "{*}"},
+    **{"±": r"$\pm$", "†": r"$^\dagger$", "–": "--", "−": "$-$", "’": "'", "*": "{*}"},
 }
 
 
@@ -40,15 +40,23 @@ def csv(frame: pd.DataFrame) -> str:
     return frame.assign(**labels).to_csv(index=False, float_format="%.10g", lineterminator="\n")
 
 
-def latex(grid: pd.DataFrame, caption: str, label: str) -> str:
-    """A ``table`` for the booktabs package. LaTeX numbers it, so the caption loses its number."""
+def latex(
+    grid: pd.DataFrame, caption: str, label: str, bold: Iterable[tuple[str, str]] = ()
+) -> str:
+    """A ``table`` for the booktabs package, with the cells at some rows and columns in ``bold``.
+
+    LaTeX numbers it, so the caption loses its number.
+    """
     caption = re.sub(
         r"\[(.*?)\]\(.*?\)", r"\1", re.sub(r"^\*\*(Table|Figure).*?\*\* |\*\*|`", "", caption)
     )
     if grid.map(lambda cell: "†" in cell).any(axis=None):
         caption += " † Still improving at the epoch cap."
-    grid = grid.T if len(grid.columns) > max(len(grid), 6) else grid
-    escaped = grid.map(_escaped).rename(index=_escaped, columns=_escaped)
+    cells = grid.map(_escaped)
+    for place in bold:
+        cells.loc[place] = f"\\textbf{{{cells.loc[place]}}}"
+    grid = cells.T if len(grid.columns) > max(len(grid), 6) else cells
+    escaped = grid.rename(index=_escaped, columns=_escaped)
     return "% Needs \\usepackage{booktabs}\n" + escaped.style.to_latex(
         column_format="l" + "r" * len(grid.columns),
         position_float="centering",

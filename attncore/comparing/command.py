@@ -1,7 +1,6 @@
 """``attncore audit``: its options, and the order of its work."""
 
 import sys
-import tempfile
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any
@@ -37,6 +36,7 @@ def audit(
     smiles: Annotated[Path | None, _data("A table of molecules, in place of those two.")] = None,
     example: Annotated[bool, Option("--example", help="Use a small generated graph.")] = False,
     label: Annotated[str | None, _data("The column to predict, or its number.", "COLUMN")] = None,
+    group: Annotated[str | None, _data("A column whose equal rows share a fold.", "COLUMN")] = None,
     task: Annotated[Task, _reading("Whether the label is a class or a number.", None)] = Task.auto,
     format: Annotated[list[str] | None, _reading("An extension, such as xlsx.", "EXT")] = None,
     encoding: Annotated[str | None, _reading("Of the text, such as cp1251.", "NAME")] = None,
@@ -49,8 +49,12 @@ def audit(
     skip_invalid: Annotated[
         bool, Option("--skip-invalid", help="Go on without the lines that cannot be read.")
     ] = False,
+    models: Annotated[
+        list[str] | None, Option(metavar="FILE.py:NAME", help="A model of your own to add.")
+    ] = None,
+    metric: Annotated[str | None, Option(help="In place of the task's usual one.")] = None,
     seeds: Annotated[int, Option(min=1, max=_MOST_SEEDS, help="Splits to train on.")] = 5,
-    trials: Annotated[int, Option(min=1, max=100, help="Of each model's search.")] = 3,
+    trials: Annotated[int, Option(min=1, max=100, help="Of each model's search.")] = 4,
     k: Annotated[int | None, Option("--k", min=1, help="The k of top-k; 1 by default.")] = None,
     share: Annotated[float | None, Option(help="In place of --k, the share to keep.")] = None,
     undirected: Annotated[
@@ -58,6 +62,7 @@ def audit(
     ] = False,
     epochs: Annotated[int | None, Option(min=1, help="The cap: 300, or 100 for molecules.")] = None,
     device: Annotated[str, Option(help="auto (CUDA if there is a GPU), cpu or cuda.")] = "auto",
+    jobs: Annotated[int | None, Option(min=1, max=1000, help="Worker processes.")] = None,
 ) -> int:
     """Ask whether attention helps on your own graph or molecules."""
     if edges and _HOLD_BOTH & set((format[0] if format else edges.name).lower().split(".")):
@@ -74,69 +79,58 @@ def audit(
     if any(len(given) != 1 or given in '"\r\n' for given in delimiters):
         raise UserError("--delimiter takes one character other than a quote, or tab or space")
 
-    from attncore.comparing import first_look
-    from attncore.data.own import load
-    from attncore.data.own.example import LABEL
-    from attncore.data.own.sheets import Options
-    from attncore.files import check_output
+    from attncore.comparing import first_look, thinning
+    from attncore.comparing.compare import compare
+    from attncore.data import catalog, entrance
+    from attncore.data.own.example import LABEL, write_example
+    from attncore.data.own.load import read
+    from attncore.files import check_output, check_unclaimed, deliver, scratch_folder
     from attncore.training.models import choose_device
 
     choose_device(device)
-    outputs = [out / name for name in first_look.FILES]
-    for path in filter(None, (edges, nodes, smiles)):
-        if path.resolve() in map(Path.resolve, outputs):
-            raise UserError(f"the results would overwrite {path}; choose another --out")
+    check_unclaimed(out, first_look.FILES[: 2 if smiles else None])
     if example:
         check_output(out)
-        edges, nodes = _example_files(out / "example")
-    options = Options(
-        task=task,
-        formats=format or (),
-        encoding=encoding,
-        delimiters=delimiters,
+        with scratch_folder() as made:
+            edges, nodes = (out / p.relative_to(made) for p in write_example(made / "example"))
+            deliver(made, out)
+    data = read(
+        smiles or nodes,
+        edges,
+        label=label or LABEL,
+        task=None if task == Task.auto else task.value,
+        group=group,
         id=id,
         source=source,
         target=target,
         ignore=ignore or (),
         keep=keep or (),
+        format=format,
+        encoding=encoding,
+        delimiter=delimiter,
         skip_invalid=skip_invalid,
     )
-    if edges and nodes:
-        data = load.network(edges, nodes, label or LABEL, options)
-    else:
-        assert smiles and label
-        data = load.molecules(smiles, label, options)
+    dataset = entrance.dataset((data[0] if smiles else data).label_name, data)
     check_output(out)
-    for note in [*data.notes, _ABOUT_EXAMPLE] if example else data.notes:
-        print(f"Note: {note}", file=sys.stderr)
-    budget = first_look.Budget((k or 1) if share is None else None, share, undirected)
-    search = first_look.small_search(data, seeds, trials, epochs)
-    found = first_look.look(data, search, budget, device)
-    written = first_look.write(found, out, example)
-    lines, leaks = found.comparison.answer, found.comparison.leakage["leaks"].sum()
-    lines[leaks] = f"Does attention help? {lines[leaks]}"
-    print(*lines, *(f"Wrote {path}" for path in written), sep="\n")
-    for note in found.comparison.cautions:
-        print(f"Note: {note}", file=sys.stderr)
-    for path in outputs:
+    space = first_look.small_space(catalog.load(dataset), epochs)
+    shared: dict[str, Any] = {"splits": seeds, "device": device, "jobs": jobs}
+    result = compare(
+        dataset,
+        models and ",".join(models),
+        arms=first_look.ARMS,
+        trials=trials,
+        space=space,
+        metric=metric,
+        **shared,
+    )
+    wanted = thinning.EdgesToKeep((k or 1) if share is None else None, share, undirected)
+    thinned = thinning.thin(dataset, wanted, epochs=space.epochs, metric=result.metric, **shared)
+    with scratch_folder() as made:
+        first_look.write(dataset, result, thinned, made, example)
+        written = deliver(made, out)
+    print(result, *[f"Note: {_ABOUT_EXAMPLE}"] * example, sep="\n")
+    print(*(f"Wrote {path}" for path in written), sep="\n")
+    for path in (out / name for name in first_look.FILES):
         if path.exists() and path not in written:
-            print(f"Note: {path} is from an earlier audit, and is left as it was.", file=sys.stderr)
+            print(f"Note: {path} is not from this audit, and is left as it was.", file=sys.stderr)
     return 0
-
-
-def _example_files(folder: Path) -> list[Path]:
-    """The example's edges and nodes. A file that has been edited since is never replaced."""
-    from attncore.data.own.example import write_example
-
-    with tempfile.TemporaryDirectory() as scratch:
-        fresh = {folder / path.name: path.read_bytes() for path in write_example(Path(scratch))}
-    for path, text in fresh.items():
-        if path.exists() and path.read_bytes() != text:
-            raise UserError(
-                f"{path} is not the example's file, and is left as it is; audit it with --edges "
-                "and --nodes, or choose another --out"
-            )
-    folder.mkdir(exist_ok=True)
-    for path, text in fresh.items():
-        path.write_bytes(text)
-    return list(fresh)

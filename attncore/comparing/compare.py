@@ -7,20 +7,23 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import pandas as pd
-from pydantic import Field, ValidationError
+from pydantic import Field, StrictBool, ValidationError
 from pydantic.dataclasses import dataclass
 
-from attncore.comparing.repeats import repeats
-from attncore.comparing.result import LEAST_SPLITS, Comparison
-from attncore.comparing.search import Search, Space, search_for
-from attncore.data.catalog import Dataset
-from attncore.data.graphs import Graphs
+from attncore.comparing.leakage import leak_sentences, leaks_in
+from attncore.comparing.predictions import Items
+from attncore.comparing.recipes import Space
+from attncore.comparing.result import Comparison
+from attncore.comparing.search import Search, data_spec, search_for
+from attncore.data.entrance import Hints
+from attncore.data.reading import reading
 from attncore.errors import UserError
-from attncore.runs import runner
+from attncore.runs import runner, weights
 from attncore.runs.store import Store
+from attncore.scoring import metrics_of
+from attncore.training import plugins
 from attncore.training.ranges import Count, Index, NotNegative, explained
 from attncore.training.run import dataset_of
-from attncore.training.spec import Spec
 
 _Few = Annotated[Count, Field(le=1000)]
 
@@ -33,6 +36,8 @@ class _Numbers:
     margin: NotNegative | None = None
     jobs: _Few | None = None
     split: Index = 0
+    unknown: float | None = None
+    directed: StrictBool | None = None
 
 
 def compare(
@@ -46,6 +51,12 @@ def compare(
     store: str | Path | None = None,
     metric: str | None = None,
     space: Space | None = None,
+    arms: Sequence[str] | None = None,
+    task: str | None = None,
+    groups: Any = None,
+    unknown: float | None = None,
+    directed: bool | None = None,
+    level: str | None = None,
     device: str = "auto",
     jobs: int | None = None,
     scheduler: str | None = None,
@@ -55,64 +66,93 @@ def compare(
     Every run leaves a record, so the same call resumes after an interruption.
 
     Args:
-        data: a built-in name, a PyG ``Data`` or a list of them, or ``file.py:name``. Masks are
-            used as given. Without any, each split is a random 60 / 20 / 20 one.
+        data: a PyG ``Data``, or a list, batch, dataset or loader of them; a built-in name; or
+            ``file.py:name``. Masks are used as given. Without any, the runs test five folds.
         models: ``{"label": factory}``, added to the built-in arms. ``factory(in_channels,
-            out_channels)`` returns a module, and is also given ``width``, ``layers`` and
+            out_channels)`` returns a new module, and is also given ``width``, ``layers`` and
             ``dropout`` if it names them. ``file.py:name`` may stand for a factory.
-        splits: how many to train each model on. A verdict takes 3.
+        splits: how many runs each model gets after its search. A verdict takes 3.
         trials: of each model's search.
         epochs: the cap on a run, in place of the space's.
         margin: the largest gain that is too small to matter, in the metric's units. By default
             0.005, or 2% of an error.
         store: the folder for the records; by default ``ATTNCORE_STORE`` or your data folder.
         metric: in place of the task's usual one.
-        space: what the searches choose from; by default, the one that suits the data.
+        space: what the searches choose from; by default, the one for nodes or for graphs.
+        arms: which built-in arms to train; by default all.
+        task: ``classification``, ``regression`` or ``multilabel``, where the labels leave it open.
+        groups: a value for each labelled item. A group stays in one fold, and is one item in the
+            interval.
+        unknown: the value in ``y`` that means "no label", where that is not plain.
+        directed: ``False`` takes each edge both ways, and ``True`` insists on them as they are.
+        level: ``node`` or ``graph``, if the shape of ``y`` would fit either.
         device: ``auto``, ``cpu`` or ``cuda``.
         jobs: worker processes; by default one for each GPU, or else for each core.
         scheduler: the address of a Dask scheduler, to train there.
     """
     given = _checked(splits=splits, trials=trials, epochs=epochs, margin=margin, jobs=jobs)
-    records, splits, trials = Store(store), given.splits, given.trials
-    search = search_for(
-        data, models, splits=splits, trials=trials, epochs=given.epochs, metric=metric, space=space
-    )
-    return replace(decide(search, records, (), device, given.jobs, scheduler), margin=given.margin)
+    hints, records = _hints(task, groups, unknown, directed, level), Store(store)
+    sizes: dict[str, Any] = {"splits": given.splits, "trials": given.trials, "epochs": given.epochs}
+    with plugins.for_one_call():
+        search = search_for(
+            data, models, metric=metric, space=space, arms=arms, hints=hints, **sizes
+        )
+        return replace(_decide(search, records, device, given.jobs, scheduler), margin=given.margin)
 
 
-def decide(
-    search: Search,
-    store: Store,
-    also: Sequence[Spec] = (),
-    device: str = "auto",
-    jobs: int | None = None,
-    scheduler: str | None = None,
+def leakage(
+    data: Any,
+    split: int = 0,
+    *,
+    task: str | None = None,
+    groups: Any = None,
+    unknown: float | None = None,
+    directed: bool | None = None,
+    level: str | None = None,
+) -> pd.DataFrame:
+    """Look for test items that repeat a training one, and for a feature that is the label.
+
+    The arguments are those of ``compare``. Each row is a ``check``, with the ``share`` of test
+    items that it matches to a training item, and the share of those whose labels are in
+    ``agreement``. ``chance`` is the agreement with a random training item. It ``leaks`` if it
+    matches 5% of the items, and they agree at least 90% of the time and far beyond chance.
+    """
+    split = _checked(split=split).split
+    with plugins.for_one_call():
+        spec = data_spec(data, _hints(task, groups, unknown, directed, level))
+        dataset = dataset_of(spec)
+        return leaks_in(dataset.in_setting(spec.setting, split), dataset.names.get("features"))
+
+
+def _decide(
+    search: Search, store: Store, device: str, jobs: int | None, scheduler: str | None
 ) -> Comparison:
-    """Look for leaks, and train what the search lacks, and ``also`` those runs."""
-    dataset = dataset_of(search.data)
-    leaks = repeats(graphs := search.graphs(0))
-    if leaks["leaks"].any():
-        checks = " and the ".join(leaks.loc[leaks["leaks"], "check"])
-        print(f"These data leak: test items have the {checks} as training ones.", file=sys.stderr)
-    failures = runner.train(also, store, device, jobs, scheduler, staged=search)
-    if (found := search.result(store)) is None or not all(map(store.get, also)):
+    """Say what was read and whether it leaks, and then train what the search lacks."""
+    dataset, first = dataset_of(search.data), search.graphs(0)
+    sentences = reading(dataset, first, search.data.metric or metrics_of(first.kind)[0])
+    leaks = leaks_in(first, dataset.names.get("features"))
+    if search.result(store) is None:
+        print(*sentences, *leak_sentences(leaks), sep="\n", file=sys.stderr)
+    failures = runner.train([], store, device, jobs, scheduler, staged=search)
+    if (found := search.result(store)) is None:
         reasons = "\n".join(failures[:5])
         raise UserError(f"Some runs failed; the others are saved in {store.root}.\n{reasons}")
     if found.runs["test"].isna().groupby(found.runs["model"]).all().mean() > 0.5:
         raise UserError("training diverged for most models; look for extreme values in the data")
-    return replace(found, leakage=leaks, notes=_notes(search, dataset, graphs))
+    for record in (record for each in found.records.values() for record in each):
+        # A user's data and models are about to be let go, so this is the last chance to retrain.
+        cached = record.diverged or weights.outputs_path(record.spec).exists()
+        if record.spec.plugins and not cached:
+            weights.outputs(record.spec, device)
+    items = Items.of(dataset, map(search.graphs, range(search.splits)))
+    return replace(found, leakage=leaks, reading=sentences, items=items)
 
 
-def leakage(data: Any, split: int = 0) -> pd.DataFrame:
-    """Look for test nodes or graphs that repeat a training one. ``data`` is as in ``compare``.
-
-    Each row is a ``check``, with the ``share`` of test items that it matches to a training item,
-    and the share of those whose labels are in ``agreement``. ``chance`` is the agreement with a
-    random training item. It ``leaks`` if it matches 5% of the items, and they agree at least 90%
-    of the time and far beyond chance.
-    """
-    split = _checked(split=split).split
-    return repeats(search_for(data).graphs(split))
+def _hints(
+    task: str | None, groups: Any, unknown: float | None, directed: bool | None, level: str | None
+) -> Hints:
+    given = _checked(unknown=unknown, directed=directed)
+    return Hints(task, groups, given.unknown, given.directed, level)
 
 
 def _checked(**numbers: Any) -> _Numbers:
@@ -120,17 +160,3 @@ def _checked(**numbers: Any) -> _Numbers:
         return _Numbers(**numbers)
     except ValidationError as error:
         raise explained(error) from None
-
-
-def _notes(search: Search, dataset: Dataset, graphs: Graphs) -> list[str]:
-    notes = []
-    if dataset.splits and dataset.splits < min(LEAST_SPLITS, search.splits):
-        notes.append(
-            "The data's own masks give too few splits, so they are used again with other seeds. "
-            "The result speaks of those test items only."
-        )
-    elif dataset.splits:
-        notes.append(f"The splits are the data's own: {search.splits} of its {dataset.splits}.")
-    if graphs.edge_attr is not None or graphs.smiles is not None:
-        notes.append("No built-in model reads edge features, such as the types of bonds.")
-    return notes

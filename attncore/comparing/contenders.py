@@ -1,10 +1,11 @@
-"""A reader's own models as contenders: tried once, and given a twin if their attention is read."""
+"""The models of a comparison: the built-in arms, and a user's own, which are tried first."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
+from unittest import mock
 
 import numpy as np
 import torch
@@ -12,8 +13,8 @@ from torch import Tensor, nn
 
 from attncore.data.batches import Batch, to_batch
 from attncore.data.graphs import TRAIN, Graphs
-from attncore.errors import UserError, require
-from attncore.nn.block import ARMS, LEARNED
+from attncore.errors import UserError, one_of
+from attncore.nn.arms import ARMS
 from attncore.probing.watch import watch
 from attncore.training.bring import bring
 from attncore.training.entrants import SIZES, Entrant, Factory, sizes_taken
@@ -31,18 +32,29 @@ class Contender:
 
     name: str
     attends: bool | None  # None if it may have attention that could not be read
+    meaning: str = ""
     plugin: Plugin | None = None
     sizes: tuple[str, ...] = SIZES  # those that it can be given
     twin_of: str = ""
     unread: tuple[str, ...] = ()
 
 
-BUILT_IN = tuple(Contender(arm, arm in LEARNED) for arm in ARMS)
+BUILT_IN = tuple(
+    Contender(name, arm.attends, arm.meaning) if arm else Contender(name, False, "no edges")
+    for name, arm in ARMS.items()
+)
+
+
+def chosen_arms(names: str | Sequence[str] | None) -> tuple[Contender, ...]:
+    """The built-in arms with these names, in their usual order; by default all."""
+    names = list(ARMS) if names is None else names.split(",") if isinstance(names, str) else names
+    for name in names:
+        one_of("an arm", name, ARMS)
+    return tuple(each for each in BUILT_IN if each.name in names)
 
 
 def own_contenders(models: Any, graphs: Graphs) -> Iterator[Contender]:
     """From ``{label: factory}``, or from one factory or ``file.py:name``, or a list of them."""
-    require("pyg", "torch_geometric")
     if not isinstance(models, Mapping):
         given = models.split(",") if isinstance(models, str) else models
         given = given if isinstance(given, list | tuple) else [given]
@@ -62,14 +74,18 @@ def own_contenders(models: Any, graphs: Graphs) -> Iterator[Contender]:
         name = "-".join(re.findall(r"[A-Za-z0-9]+", str(label)))[:64] or "own"  # for a file's name
         plugin = bring("model", factory, name, probe=partial(_outputs, sample))
         assert isinstance(plugin, Plugin)
-        with isolated(_CPU), watch(model := Entrant(_TRIAL, sample, plugin.entry).eval()) as seen:
-            model(_batch(sample))
+        with isolated(_CPU):
+            if fault := _not_new(plugin.entry, sample) or _not_logits(plugin.entry, sample):
+                raise UserError(f"the model {label} cannot be used: {fault}")
+            with watch(model := Entrant(_TRIAL, sample, plugin.entry).eval()) as seen:
+                model(_batch(sample))
         attends = bool(seen.layers) or (None if seen.unread else False)
-        own = Contender(str(label), attends, plugin, sizes_taken(plugin.entry), unread=seen.unread)
-        yield own
+        meaning = "yours, with attention" if attends else "yours"
+        sizes = sizes_taken(plugin.entry)
+        yield (own := Contender(str(label), attends, meaning, plugin, sizes, unread=seen.unread))
         if attends:
-            side = None if seen.unread else False
-            yield replace(own, name=f"{label} twin", attends=side, twin_of=own.name, unread=())
+            side, meaning = None if seen.unread else False, "yours, with equal weights"
+            yield Contender(f"{label} twin", side, meaning, plugin, sizes, twin_of=own.name)
 
 
 def _label(model: Any) -> str:
@@ -92,10 +108,48 @@ def _batch(sample: Graphs) -> Batch:
 
 def _outputs(sample: Graphs, factory: Factory) -> Tensor:
     """What a new model gives for the sample, which shows whether its code has changed."""
-    model = Entrant(_TRIAL, sample, factory).eval()
-    out = model(_batch(sample))
+    try:
+        out = Entrant(_TRIAL, sample, factory).eval()(_batch(sample))
+    except (RuntimeError, IndexError) as error:
+        if not re.search(r"\b(long|int|LongTensor)\b", str(error), re.IGNORECASE):
+            raise
+        advice = "x and edge_attr reach a model as float32; to look codes up, call x.long()"
+        raise UserError(f"{advice}. PyTorch said: {error}") from error
     if not out.requires_grad:
         raise UserError("its output has no gradient, so it cannot be trained")
-    if out.shape[1] == 1 and sample.kind == "binary" and any((out == v).all() for v in (0, 1)):
-        raise UserError("two classes have one output, a logit; leave out the final softmax")
     return out.detach()
+
+
+def _not_new(factory: Factory, sample: Graphs) -> str:
+    """A complaint if two models share weights, which may then have seen the test labels."""
+    with mock.patch("torch.manual_seed"):  # which tutorials call in `__init__`
+        first, second = (Entrant(_TRIAL, sample, factory).network for _ in range(2))
+    for (name, a), b in zip(first.named_parameters(), second.parameters(), strict=False):
+        drawn = a.requires_grad and a.dim() > 1 and len(a.unique()) > 3  # no zeros, no identity
+        if first is second or (drawn and a.equal(b)):
+            return (
+                f"it has the same {name} each time, so it returns one module, or one that is "
+                "trained already. Each run needs a new, untrained one. Freeze any part that was "
+                "pretrained on other data"
+            )
+    return ""
+
+
+@torch.no_grad()
+def _not_logits(factory: Factory, sample: Graphs) -> str:
+    """A complaint if a model's outputs stay in the range of a probability, whatever its weights."""
+    model, batch, found = Entrant(_TRIAL, sample, factory).eval(), _batch(sample), []
+    model.centre.zero_()
+    model.spread.fill_(1)
+    for _ in range(12):
+        for parameter in (each for each in model.parameters() if each.requires_grad):
+            parameter.normal_(0, 1)
+        found.append(model(batch).nan_to_num(0.5))
+    out = torch.cat(found)
+    # The logarithm of a softmax over classes serves as logits, but over one output it is all 0.
+    if (out.min() >= 0 and out.max() <= 1) or (out.max() <= 0 and sample.kind != "multiclass"):
+        return (
+            "it returns probabilities; return logits or plain numbers, and leave out the final "
+            "softmax or sigmoid. Two classes have one output"
+        )
+    return ""

@@ -1,74 +1,27 @@
-"""The runs of a fair comparison: the same search for each model, and then every split."""
+"""The runs of a fair comparison: the same trials for each model, and then every split."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from statistics import geometric_mean
+from functools import cached_property
 from typing import Any
 
 import pandas as pd
-from scipy import sparse
-from scipy.stats import qmc
 
-from attncore.comparing.contenders import BUILT_IN, Contender, own_contenders
-from attncore.comparing.result import LEAST_SPLITS, Comparison
+from attncore.comparing.contenders import BUILT_IN, Contender, chosen_arms, own_contenders
+from attncore.comparing.recipes import Recipe, Space, space_for
+from attncore.comparing.result import Comparison
+from attncore.data.entrance import Hints
 from attncore.data.graphs import Graphs
-from attncore.errors import one_of
-from attncore.nn.block import HEADS
+from attncore.errors import UserError, one_of
+from attncore.nn.arms import HEADS
 from attncore.runs.store import Store
+from attncore.scoring import direction, metrics_of
 from attncore.training.bring import bring
-from attncore.training.objectives import METRICS_OF, direction
 from attncore.training.plugins import Plugin
 from attncore.training.records import Record
 from attncore.training.run import dataset_of
 from attncore.training.spec import Spec
-
-
-@dataclass(frozen=True)
-class Space:
-    """What a search may choose from, and how long each of its runs may last.
-
-    The first half of the trials go through ``layers`` in order, with the first of ``widths`` and
-    the ``start``'s dropout and learning rate. The rest keep the best depth, and spread the other
-    three over their ranges by a Halton sequence.
-    """
-
-    layers: tuple[int, ...] = (2, 12, 4, 1, 7, 16)
-    widths: tuple[int, ...] = (32, 64)
-    dropout: tuple[float, float] = (0.0, 0.6)
-    lr: tuple[float, float] = (0.002, 0.02)
-    start: tuple[float, float] = (0.2, 0.01)
-    epochs: int = 600
-    patience: int = 100
-    batch_size: int = 1  # graphs
-    decay: float = 1.0  # the share of the learning rate that is left at the last epoch
-
-
-SPACES = {
-    "nodes": Space(),
-    # Sparse features, such as words, are learnt by heart unless most of them are dropped.
-    "words": Space(
-        widths=(64, 128), dropout=(0.4, 0.95), lr=(0.001, 0.01), start=(0.7, 0.003), patience=50
-    ),
-    "graphs": Space(
-        layers=(4, 2, 8, 12, 1, 16),
-        dropout=(0.0, 0.2),
-        lr=(0.001, 0.01),
-        start=(0.0, 0.003),
-        epochs=150,
-        patience=40,
-        batch_size=64,
-        decay=0.05,
-    ),
-}
-
-
-def space_for(graphs: Graphs) -> Space:
-    if graphs.graph_level:
-        return SPACES["graphs"]
-    space = SPACES["words" if sparse.issparse(graphs.x) else "nodes"]
-    small = round(2000 * graphs.num_graphs / graphs.num_nodes)  # graphs go about 2,000 nodes a step
-    return replace(space, batch_size=max(min(small, graphs.num_graphs // 8), 1))
 
 
 @dataclass(frozen=True)
@@ -91,29 +44,20 @@ class Search:
 
     def ahead(self, store: Store) -> list[Spec]:
         """Stand-ins for the runs that are not known yet, to estimate their time."""
-        found = []
-        for each in self.contenders:
-            depths = self.depths(each)
-            typical = round(geometric_mean(len(spec.heads) for spec in depths))
-            like = _best(depths, store) or replace(depths[0], heads=(HEADS,) * typical)
-            known = len(list(self.stages(each, store)))  # split 0's final run is one of the trials
-            found += [like] * (self.trials + self.splits - 1 - known)
-        return found
+        searching = (tried for tried in map(self.tried, self.contenders) if not _best(tried, store))
+        return [tried[n % len(tried)] for tried in searching for n in range(self.splits - 1)]
 
     def result(self, store: Store) -> Comparison | None:
         """``None`` until every run has a record."""
-        rows, record = [], None
+        records = {}
         for each in self.contenders:
             finals = [spec for stage, spec in self.stages(each, store) if stage == "final"]
-            for spec in finals:
-                if (record := store.get(spec)) is None:
-                    return None
-                rows.append(_row(each, record))
-            if not finals:
+            found = [record for spec in finals if (record := store.get(spec))]
+            if len(found) < self.splits:
                 return None
-        assert record
-        sizes = record["overlap"], record["test_items"]
-        return Comparison(pd.DataFrame(rows), self.contenders, *sizes)
+            records[each.name] = found
+        rows = [_row(each, record) for each in self.contenders for record in records[each.name]]
+        return Comparison(pd.DataFrame(rows), self.contenders, records)
 
     def graphs(self, split: int) -> Graphs:
         data = self.data
@@ -121,48 +65,47 @@ class Search:
 
     def stages(self, contender: Contender, store: Store) -> Iterator[tuple[str, Spec]]:
         """Each ``trial``; and once those have records, the ``final`` run on each split."""
-        tried = self.depths(contender)
-        if best := _best(tried, store):
-            tried += self.variations(contender, best)
+        tried = self.tried(contender)
         yield from (("trial", spec) for spec in tried)
         if best := _best(tried, store):
             yield from (("final", replace(best, seed=split)) for split in range(self.splits))
 
-    def depths(self, contender: Contender) -> list[Spec]:
-        """The first round of trials."""
+    def tried(self, contender: Contender) -> list[Spec]:
+        """Its trials: the first recipes that differ in what it can be given."""
+        if contender not in self._tried:
+            found: dict[str, Spec] = {}
+            for spec in (self._spec(contender, recipe) for recipe in self.space.candidates()):
+                found[spec.key] = spec
+                if len(found) == self.trials:
+                    break
+            self._tried[contender] = list(found.values())
+        return self._tried[contender]
+
+    @cached_property
+    def _tried(self) -> dict[Contender, list[Spec]]:
+        return {}
+
+    def _spec(self, contender: Contender, recipe: Recipe) -> Spec:
         space, own = self.space, (contender.plugin,) if contender.plugin else ()
-        first = replace(
+        sizes = {"layers": 1, "width": 1, "dropout": 0.0}
+        sizes |= {name: getattr(recipe, name) for name in contender.sizes}
+        return replace(
             self.data,
-            model="own" if own else "block",
+            model="own" if own else "arm",
             score=own[0].name if own else contender.name,
+            backbone="" if own else recipe.backbone,
             twin=bool(contender.twin_of),
             plugins=self.data.plugins + own,
-            width=space.widths[0],
-            dropout=space.start[0],
-            lr=space.start[1],
+            heads=(HEADS,) * int(sizes["layers"]),
+            width=int(sizes["width"]),
+            dropout=sizes["dropout"],
+            lr=recipe.lr,
+            weight_decay=recipe.weight_decay,
             lr_decay=round(space.decay ** (1 / space.epochs), 4),
             epochs=space.epochs,
             patience=space.patience,
             batch_size=space.batch_size,
         )
-        count = math.ceil(self.trials / 2) if "layers" in contender.sizes else 1
-        return [replace(first, heads=(HEADS,) * layers) for layers in space.layers[:count]]
-
-    def variations(self, contender: Contender, best: Spec) -> list[Spec]:
-        """The second round, at the depth of the ``best`` of the first."""
-        space, found = self.space, []
-        count = self.trials - len(self.depths(contender))
-        for dropout, lr, width in qmc.Halton(3, scramble=False).random(count + 1)[1:].tolist():
-            sizes = {
-                "dropout": round(
-                    space.dropout[0] + dropout * (space.dropout[1] - space.dropout[0]), 2
-                ),
-                "width": space.widths[int(width * len(space.widths))],
-            }
-            lr = float(f"{space.lr[0] * (space.lr[1] / space.lr[0]) ** lr:.2g}")
-            taken = {name: value for name, value in sizes.items() if name in contender.sizes}
-            found.append(replace(best, lr=lr, **taken))
-        return found
 
 
 def search_for(
@@ -174,6 +117,8 @@ def search_for(
     epochs: int | None = None,
     metric: str | None = None,
     space: Space | None = None,
+    arms: str | Sequence[str] | None = None,
+    hints: Hints | None = None,
     false_edges: float = 0.0,
     **options: float,
 ) -> Search:
@@ -181,26 +126,36 @@ def search_for(
 
     ``options`` are a generated dataset's. With a ``space``, a built-in dataset is not loaded.
     """
-    brought = bring("dataset", data)
-    own = (brought,) if isinstance(brought, Plugin) else ()
-    spec = Spec(own[0].name if own else str(brought), "", plugins=own, false_edges=false_edges)
-    dataset = dataset_of(spec)
+    contenders = chosen_arms(arms)
+    spec = data_spec(data, hints)
     spec = replace(
         spec,
-        setting=dataset.resampled,
-        metric=metric or dataset.metric,
+        metric=metric or dataset_of(spec).metric,
         options=tuple(sorted(options.items())),
+        false_edges=false_edges,
     )
-    if dataset.splits and dataset.splits >= LEAST_SPLITS:  # a repeated split is no new evidence
-        splits = min(splits, dataset.splits)
     search = Search(spec, space or Space(), splits, trials)
-    if not space:
-        search = replace(search, space=space_for(search.graphs(0)))
     if metric:
-        one_of("the metric", metric, METRICS_OF[search.graphs(0).kind])
+        one_of("the metric", metric, metrics_of(search.graphs(0).kind))
     if models is not None:
-        search = replace(search, contenders=(*BUILT_IN, *own_contenders(models, search.graphs(0))))
-    return replace(search, space=replace(search.space, epochs=epochs or search.space.epochs))
+        contenders += tuple(own_contenders(models, search.graphs(0)))
+    if not contenders:
+        raise UserError("there is nothing to train; name some arms, or give models")
+    space = space or space_for(search.graphs(0))
+    if any(width % HEADS for width in space.widths):
+        raise UserError(f"each width must be a multiple of {HEADS}, the heads, not {space.widths}")
+    space = replace(space, epochs=epochs or space.epochs)
+    return replace(search, space=space, contenders=contenders)
+
+
+def data_spec(data: Any, hints: Hints | None = None) -> Spec:
+    """A spec that names the data, in the setting in which models are compared."""
+    brought = bring("dataset", data, hints=hints)
+    own = (brought,) if isinstance(brought, Plugin) else ()
+    if not own and hints and any(each is not None for each in vars(hints).values()):
+        raise UserError(f"{brought} is built in, and is read one way; pass datasets.load() instead")
+    spec = Spec(own[0].name if own else str(brought), "", plugins=own)
+    return replace(spec, setting=dataset_of(spec).resampled)
 
 
 def _row(contender: Contender, record: Record) -> dict[str, object]:
@@ -212,8 +167,10 @@ def _row(contender: Contender, record: Record) -> dict[str, object]:
         "metric": record["metric"],
         **{name: scores.get(name, math.nan) for name in ("test", "validation", "blind")},
         "parameters": record["parameters"],
+        "backbone": spec.backbone,
         **{name: size if name in contender.sizes else math.nan for name, size in sizes.items()},
         "lr": spec.lr,
+        "weight_decay": spec.weight_decay,
         "epochs": training["last_epoch"],
         "converged": record.converged,
         # What its best validation score gained in its last quarter, if the cap ended it.

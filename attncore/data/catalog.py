@@ -1,13 +1,14 @@
 """The datasets by name, each with its learning settings."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import lru_cache, partial
+from typing import Any
 
 import numpy as np
 from scipy import sparse
 
-from attncore.data import generators, networks, sampling
+from attncore.data import generators, networks, sampling, splits
 from attncore.data.graphs import TEST, TRAIN, UNUSED, VALIDATION, Graphs
 from attncore.errors import require
 
@@ -21,7 +22,7 @@ def _as_published(graphs: Graphs, seed: int) -> Graphs:
 
 @dataclass(frozen=True, eq=False)
 class Dataset:
-    """One that the paper lacks gets a recipe for its task. ``pyg.dataset`` makes one from PyG's."""
+    """One that the paper lacks gets a recipe for its task. ``entrance`` makes a user's."""
 
     title: str
     read: Callable[[], Graphs]
@@ -31,6 +32,9 @@ class Dataset:
     splits: int | None = None  # how many its masks give, which seeds take in turn; None if drawn
     metric: str = ""  # by which to compare models on it, if not its task's usual one
     generated: bool = False  # each seed draws another graph, so its splits share nothing
+    # For people: the names of its "classes", "features", "edge features", "items" and "masks".
+    names: dict[str, list[Any]] = field(default_factory=dict)
+    notes: Sequence[str] = ()  # on how a user's data were read
 
     @property
     def usual(self) -> str:
@@ -45,9 +49,13 @@ class Dataset:
         return self.settings[setting](load(self), seed, **options)
 
 
-@lru_cache(maxsize=6)
 def load(dataset: Dataset) -> Graphs:
-    """A dataset as it is published."""
+    """A dataset as it is published. Only built-in ones are kept, so that a user's can be freed."""
+    return (built_in if dataset in DATASETS.values() else built_in.__wrapped__)(dataset)
+
+
+@lru_cache(maxsize=6)
+def built_in(dataset: Dataset) -> Graphs:
     return dataset.read()
 
 
@@ -109,7 +117,14 @@ def _molecules(name: str, title: str, split: Setting) -> Dataset:
 
         return molecules.load(name)
 
-    return Dataset(title, read, {"inductive": split, "meta": _meta}, name)
+    def with_bonds(graphs: Graphs, seed: int) -> Graphs:
+        from attncore.data import molecules
+
+        graphs = molecules.with_bonds(name, graphs)
+        return graphs if split is _as_published else splits.in_folds(graphs, seed)
+
+    settings = {"inductive": split, "meta": _meta, "resampled": with_bonds}
+    return Dataset(title, read, settings, name)
 
 
 def _heterophilous(name: str) -> Dataset:

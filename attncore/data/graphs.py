@@ -64,9 +64,14 @@ class Graphs:
         return np.diff(self.adjacency.indptr)
 
     @property
+    def ends(self) -> tuple[Array, Array]:
+        """Each edge's source and target."""
+        return self.adjacency.indices, np.repeat(np.arange(self.num_nodes), self.degree)
+
+    @property
     def loops(self) -> Array:
         """Which edges are self loops."""
-        return self.adjacency.indices == np.repeat(np.arange(self.num_nodes), self.degree)
+        return np.equal(*self.ends)
 
     @cached_property
     def fingerprint(self) -> str:

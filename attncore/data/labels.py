@@ -53,6 +53,8 @@ def read_labels(
     if values.shape[1] > 1 and task != "regression" and len(levels) == 2:
         return _flags(np.where(np.isnan(values), np.nan, values == levels[1]), task, unknown)
     if (task or _task(values[known], stored)) == "regression":
+        if (np.nanstd(values, 0) < 1e-5 * np.abs(np.nanmean(values, 0))).all():
+            raise UserError("the labels differ only in their last digits; subtract their mean")
         y = np.where(known[:, None], values, 0).astype(np.float32)
         return Labels(y, known, "regression", unknown=unknown)
     if values.shape[1] > 1 or task == "multilabel":

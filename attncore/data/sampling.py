@@ -56,7 +56,7 @@ def gene_folds(graphs: Graphs, split: int) -> Graphs:
     gene = genes(graphs)
     fold = np.random.RandomState(0).permutation(gene.max() + 1) % GENE_FOLDS
     parts = np.array([TEST, VALIDATION, TRAIN, TRAIN, TRAIN], np.int8)
-    return replace(graphs, part=parts[(fold[gene] - split) % GENE_FOLDS])
+    return replace(graphs, part=parts[(fold[gene] - split) % GENE_FOLDS], groups=gene)
 
 
 def shuffled_genes(graphs: Graphs, seed: int) -> Graphs:
@@ -132,6 +132,7 @@ def from_walks(graphs: Graphs, walks: list[Walk], part: Array) -> Graphs:
         ptr=ptr,
         y=graphs.y[nodes],
         part=np.repeat(part, np.diff(ptr)),
+        groups=None,
     )
 
 

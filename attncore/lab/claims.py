@@ -10,7 +10,7 @@ import pandas as pd
 from scipy import special, stats
 
 from attncore.intervals import interval
-from attncore.training.objectives import direction
+from attncore.scoring import direction
 
 REPRODUCED, PARTLY, NOT_REPRODUCED = "reproduced", "partly", "not reproduced"
 INCONCLUSIVE = "inconclusive"

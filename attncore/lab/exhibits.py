@@ -19,7 +19,7 @@ from attncore.lab import style
 from attncore.lab.claims import NOT_RUN
 from attncore.lab.paper import name as named
 from attncore.markup import counted, folded, markdown_table, plain
-from attncore.training.objectives import direction
+from attncore.scoring import direction
 
 COLUMNS = ["exhibit", "row", "column", "paper", "mean", "std", "runs"]
 PER_SEED = ["exhibit", "row", "column", "seed", "value"]

@@ -17,7 +17,7 @@ from attncore.files import cache_dir
 from attncore.runs.estimate import duration
 from attncore.runs.progress import Progress, estimator_for, forecast
 from attncore.runs.store import Store
-from attncore.runs.weights import weights_path
+from attncore.runs.weights import outputs_path, weights_path
 from attncore.runs.workers import ClusterWorkers, Job, LocalWorkers, Workers, reason_for
 from attncore.training import checkpoints
 from attncore.training.models import least_bytes
@@ -102,7 +102,7 @@ def _check_data_and_memory(todo: list[Spec]) -> None:
                 f"{spec} needs at least {needed / 1e9:,.0f} GB of memory, and this machine has "
                 f"{memory / 1e9:,.0f} GB; lower width, heads or layers"
             )
-    catalog.load.cache_clear()
+    catalog.built_in.cache_clear()
 
 
 @dataclass
@@ -215,6 +215,8 @@ class _Queue:
             state = checkpoints.unpack(outcome.weights) | {"retrained": known}
             if not checkpoints.write(weights_path(spec), state):
                 self.unsaved_weights[spec.key] = checkpoints.pack(state)
+        if outcome.outputs is not None:
+            checkpoints.write(outputs_path(spec), {"outputs": outcome.outputs})
         try:
             if not known:
                 self.store.add(record)

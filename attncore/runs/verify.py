@@ -42,6 +42,7 @@ def choose(records: Iterable[Record], count: int, seconds: float, seed: int) -> 
     for record in by_key.values():
         runs = [record, by_key.get(record.spec.teacher.key)] if record.spec.teacher else [record]
         current = record["numerics"] == NUMERICS[record.spec.model] and not record.diverged
+        current &= record.spec.model != "block"
         current &= all(plugin in LOADED for plugin in record.spec.all_plugins)
         if current and sum(run["seconds"] if run else float("inf") for run in runs) <= seconds:
             groups.setdefault(record.spec.group, []).append(record)

@@ -21,6 +21,19 @@ def weights_path(spec: Spec) -> Path:
     return cache_dir() / "weights" / f"{spec.key}.pt"
 
 
+def outputs_path(spec: Spec) -> Path:
+    return cache_dir() / "outputs" / f"{spec.key}.pt"
+
+
+def outputs(spec: Spec, device: str = "auto") -> torch.Tensor:
+    """What a comparison's run gives for every node or graph."""
+    if not (saved := checkpoints.read(outputs_path(spec))):
+        print(f"The predictions of {spec} are not in the cache; retraining it.", file=sys.stderr)
+        saved = {"outputs": run(spec, device, resume=False).outputs}
+        checkpoints.write(outputs_path(spec), saved)
+    return saved["outputs"]
+
+
 def restore(record: Record, device: str) -> tuple[Model, Graphs, Graphs | None]:
     """The model on the CPU, its whole graphs, and a student's sparsified ones.
 

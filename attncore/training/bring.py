@@ -16,7 +16,7 @@ import torch
 from torch import Tensor, nn
 
 from attncore.attention import Attention
-from attncore.data import catalog, pyg
+from attncore.data import catalog, entrance
 from attncore.errors import UserError, one_of
 from attncore.metrics import METRICS
 from attncore.nn import GATLayer
@@ -42,11 +42,16 @@ _IMPORTED: dict[str, tuple[str, str | None]] = {}  # by plug-ins: each module's 
 
 
 def bring(
-    kind: Kind, given: Any, name: str | None = None, probe: Probe | None = None
+    kind: Kind,
+    given: Any,
+    name: str | None = None,
+    probe: Probe | None = None,
+    hints: entrance.Hints | None = None,
 ) -> str | Plugin:
     """A built-in name, or else a plug-in: ``file.py:name``, ``module:name`` or the object.
 
-    A model needs a ``probe``: a function that tries the plug-in and returns tensors.
+    A model needs a ``probe``: a function that tries the plug-in and returns tensors. A dataset
+    may have ``hints``.
     """
     if isinstance(given, Plugin):
         return given
@@ -66,7 +71,9 @@ def bring(
                     return name
                 raise UserError(f"a built-in {kind} has that name; give yours another")
             key, loaded = (
-                _dataset(name, code) if kind == "dataset" else _code(code, probe or _PROBES[kind])
+                _dataset(name, code, hints)
+                if kind == "dataset"
+                else _code(code, probe or _PROBES[kind])
             )
     except Exception as error:  # the user's code may raise anything
         cause = error if isinstance(error, UserError) else f"{type(error).__name__}: {error}"
@@ -75,11 +82,11 @@ def bring(
     return plugin
 
 
-def _dataset(name: str, data: Any) -> tuple[str, Loaded]:
+def _dataset(name: str, data: Any, hints: entrance.Hints | None) -> tuple[str, Loaded]:
     """Only the data reaches a run, so the code that made it is not part of the key."""
     if callable(data) and (isinstance(data, type) or not hasattr(data, "__len__")):
         data = data()
-    entry = data if isinstance(data, catalog.Dataset) else pyg.dataset(name, data)
+    entry = data if isinstance(data, catalog.Dataset) else entrance.dataset(name, data, hints)
     first = replace(entry.in_setting(entry.usual, 0))  # without what it has cached
     return digest(first, entry.settings), Loaded(entry)
 

@@ -40,6 +40,7 @@ class Entrant(nn.Module):
     def __init__(self, spec: Spec, graphs: Graphs, factory: Factory | None = None) -> None:
         super().__init__()
         self.own, self.twin = spec.model == "own", spec.twin
+        self.edge_columns = graphs.edge_columns
         factory = factory or _factory(spec, graphs)
         sizes = dict(zip(SIZES, (spec.width, len(spec.heads), spec.dropout), strict=True))
         taken = {name: sizes[name] for name in sizes_taken(factory)}
@@ -49,7 +50,7 @@ class Entrant(nn.Module):
         centre, spread = np.zeros(graphs.outputs), np.ones(graphs.outputs)
         if graphs.kind == "regression":
             known = graphs.y[graphs.part == TRAIN]
-            centre, spread = np.nanmean(known, 0), np.nanstd(known, 0)
+            centre, spread = np.nanmean(known, 0, np.float64), np.nanstd(known, 0, np.float64)
         self.register_buffer("centre", torch.as_tensor(centre, dtype=torch.float32))
         self.register_buffer("spread", torch.as_tensor(spread, dtype=torch.float32))
         if any(map(nn.parameter.is_lazy, self.parameters())):  # as PyG's layers of size -1 are
@@ -66,7 +67,7 @@ class Entrant(nn.Module):
         return torch.addcmul(self.centre, out, self.spread)
 
     def _call_own(self, batch: Batch) -> Tensor:
-        data = _as_data(batch)
+        data = _as_data(batch, self.edge_columns)
         arguments, keywords = attncore.transforms.usual_inputs(self.network, data)
         out = self.network(*arguments, **keywords)
         rows, items = (
@@ -99,12 +100,18 @@ def _factory(spec: Spec, graphs: Graphs) -> Factory:
     return network
 
 
-def _as_data(batch: Batch) -> Any:
-    """A PyG ``Data``, without the batch's padding."""
+def _as_data(batch: Batch, edge_columns: dict[str, range]) -> Any:
+    """A PyG ``Data`` without the batch's padding. It is a copy, which a model may edit in place."""
     from torch_geometric.data import Data
 
     assert isinstance(batch.adjacency, Adjacency) and batch.ptr is not None
-    x = batch.x.to_dense() if isinstance(batch.x, SparseFeatures) else batch.x
     graph = torch.repeat_interleave(batch.ptr.diff())
-    edges = batch.adjacency.edge_index
-    return Data(x[: len(graph)], edges, batch.edge_attr, batch=graph, ptr=batch.ptr)
+    x = batch.x.to_dense() if isinstance(batch.x, SparseFeatures) else batch.x[: len(graph)].clone()
+    data = Data(x, batch.adjacency.edge_index, batch=graph, ptr=batch.ptr.clone())
+    if batch.edge_attr is not None:
+        data.edge_attr = batch.edge_attr.clone()
+        for name, columns in edge_columns.items():  # each as the user gave it
+            values = batch.edge_attr[:, list(columns)]
+            values = values if name == "edge_attr" else values.squeeze(1)
+            data[name] = values.long() if name == "edge_type" else values
+    return data

@@ -9,10 +9,10 @@ from torch import Tensor
 
 from attncore import metrics
 from attncore.data.graphs import TEST, UNSEEN_TEST, Graphs
+from attncore.scoring import mean_auc, micro_f1
 from attncore.training.loop import History, part_batches, predict
 from attncore.training.measure import attention_in, rounded
 from attncore.training.models import Model
-from attncore.training.objectives import mean_auc, micro_f1
 from attncore.training.spec import Spec
 
 PARTS = {"seen": TEST, "unseen": UNSEEN_TEST}

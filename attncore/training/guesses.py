@@ -14,9 +14,10 @@ from torch.nn import functional as F
 
 from attncore.data.graphs import TEST, TRAIN, UNSEEN_TEST, VALIDATION, Graphs
 from attncore.errors import UserError
+from attncore.scoring import direction
 from attncore.training import genes
 from attncore.training.measure import rounded
-from attncore.training.objectives import direction, objective_for, other_scores
+from attncore.training.objectives import objective_for, other_scores
 from attncore.training.spec import Spec
 
 _PRIOR_VOTES = (1, 3, 10, 30)

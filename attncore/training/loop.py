@@ -14,11 +14,12 @@ from attncore.data.batches import Batch, Resident, in_groups, receptive_field, t
 from attncore.data.graphs import TRAIN, UNSEEN_VALIDATION, VALIDATION, Array, Graphs
 from attncore.data.stages import Twins, staged_batch
 from attncore.nn.scores import SCORES
+from attncore.scoring import direction, mean_auc
 from attncore.training import checkpoints
 from attncore.training.entrants import weighing
 from attncore.training.models import Model, clock, initial_model
-from attncore.training.objectives import Objective, direction, mean_auc, objective_for
-from attncore.training.spec import Spec
+from attncore.training.objectives import Objective, objective_for
+from attncore.training.spec import ENTRANTS, Spec
 
 _EVALUATION_NODES = 2000  # per batch, so that its activations stay in cache
 _CHECKPOINT_FORMAT = 3
@@ -32,6 +33,7 @@ class History:
     validation: list[float] = field(default_factory=list)
     best_epoch: int = 0
     best_rank: tuple[float, float] = (-math.inf, -math.inf)
+    lowest_loss: tuple[float, int] = (math.inf, 0)  # on validation, and its epoch
     stopped: str = ""  # "patience", "cap" or "diverged"
     seconds: float = 0.0
     # By each score of the unseen validation genes, if there are any: its best value and epoch,
@@ -137,7 +139,8 @@ def fit(
         for name, value in trainer.validate_unseen().items():
             if name not in history.unseen or value > history.unseen[name][0]:
                 history.unseen[name] = value, epoch, _weights(model)
-        if epoch - history.best_epoch >= spec.patience and not spec.fine_tune:
+        history.lowest_loss = min(history.lowest_loss, (validation_loss, epoch))
+        if epoch - _last_progress(spec, history) >= spec.patience and not spec.fine_tune:
             history.stopped = "patience"
         elif epoch == spec.epochs:
             history.stopped = "cap"
@@ -147,6 +150,17 @@ def fit(
             checkpoint.save(state | _snapshot(trainer))
     model.load_state_dict(best)
     return model.eval(), history
+
+
+def _last_progress(spec: Spec, history: History) -> int:
+    """The epoch from which patience runs.
+
+    A comparison must not stop a run on the plateau before it learns. So there, patience starts
+    late, and a falling validation loss is progress too.
+    """
+    if spec.model not in ENTRANTS:
+        return history.best_epoch
+    return max(history.best_epoch, history.lowest_loss[1], spec.patience)
 
 
 def part_batches(spec: Spec, graphs: Graphs, part: int, device: torch.device) -> list[Batch]:
@@ -163,7 +177,7 @@ def part_batches(spec: Spec, graphs: Graphs, part: int, device: torch.device) ->
 
 def _batcher(spec: Spec, graphs: Graphs, device: torch.device) -> Callable[[Array], Batch]:
     """From some of the training graphs' numbers to their batch."""
-    if device.type != "cpu" and spec.model != "own":
+    if device.type != "cpu" and spec.model not in ENTRANTS:  # which may read edge features
         return Resident(graphs, TRAIN, device).batch
     if _shares_states(spec, graphs):
         return Twins(graphs, len(spec.heads), device).batch
@@ -181,7 +195,8 @@ def _batch(spec: Spec, graphs: Graphs, part: int, device: torch.device) -> Batch
 def _shares_states(spec: Spec, graphs: Graphs) -> bool:
     """Whether equal atoms keep equal states, in batches with enough of them to repay the search."""
     steady = spec.model == "gat" and spec.score in SCORES and not spec.dropout
-    return graphs.graph_level and steady and spec.batch_size >= 32
+    dense = not sparse.issparse(graphs.x)
+    return graphs.graph_level and dense and steady and spec.batch_size >= 32
 
 
 @torch.no_grad()

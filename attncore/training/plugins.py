@@ -50,6 +50,17 @@ class Loaded:
 LOADED: dict[Plugin, Loaded] = {}
 
 
+@contextmanager
+def for_one_call() -> Iterator[None]:
+    """Afterwards forget the plug-ins that were loaded inside, so that their memory is freed."""
+    before = set(LOADED)
+    try:
+        yield
+    finally:
+        for plugin in set(LOADED) - before:
+            del LOADED[plugin]
+
+
 def entries(
     kind: Kind, built_in: Mapping[str, _Entry], plugins: Iterable[Plugin]
 ) -> dict[str, _Entry]:

@@ -10,10 +10,11 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from attncore.scoring import direction
 from attncore.training.spec import Spec
 
 FORMAT = 1
-CONVERGED_GAIN = 0.005
+_SETTLED, _SETTLED_ERROR = 0.005, 0.01  # a late gain under which a run has converged
 _FIELDS = ("key", "spec", "data", "metric", "training", "seconds", "device", "versions", "commit")
 _TRAINING_FIELDS = ("stopped", "best_epoch", "last_epoch", "late_gain", "curve")
 
@@ -39,7 +40,9 @@ class Record:
         """It stopped early, or its best validation score barely moved in its last quarter."""
         training = self["training"]
         if training["stopped"] == "cap":
-            return training["late_gain"] is not None and training["late_gain"] < CONVERGED_GAIN
+            is_error = direction(self["metric"]) < 0  # whose units are the labels' own
+            limit = _SETTLED_ERROR * self["scores"]["validation"] if is_error else _SETTLED
+            return training["late_gain"] is not None and training["late_gain"] < limit
         return training["stopped"] in ("patience", "untrained")
 
     @property

@@ -17,13 +17,13 @@ import attncore
 from attncore.data import catalog, sampling, scaling
 from attncore.data.graphs import TEST, TRAIN, VALIDATION, Graphs
 from attncore.metrics import METRICS
-from attncore.training import checkpoints, genes, guesses, measure
+from attncore.scoring import direction
+from attncore.training import by_item, checkpoints, genes, guesses, measure
 from attncore.training.costs import measure_costs
-from attncore.training.entrants import weighing
 from attncore.training.explanations import explain
-from attncore.training.loop import History, evaluate, fit, part_batches, predict
+from attncore.training.loop import History, evaluate, fit, part_batches
 from attncore.training.models import Model, choose_device, clock, initial_model, isolated
-from attncore.training.objectives import direction, objective_for, other_scores
+from attncore.training.objectives import objective_for
 from attncore.training.plugins import entries
 from attncore.training.records import FORMAT, Record
 from attncore.training.spec import ENTRANTS, NUMERICS, Spec
@@ -36,6 +36,7 @@ _CURVE_POINTS = 24
 class Outcome:
     record: Record
     weights: bytes  # the best epoch's `state` and the `record`, as `checkpoints.pack` makes them
+    outputs: torch.Tensor | None = None  # in a comparison: a row for every node or graph
 
 
 def run(
@@ -63,6 +64,7 @@ def run(
     with isolated(where, threads):
         whole = graphs = graphs_for(spec, data)
         fields: dict[str, Any] = {"threads": threads}
+        outputs = None
         if spec.sparsifier:
             teaching = _load_teacher(spec, whole, teacher, data, where)
             graphs, chosen = _student_graphs(spec, whole, teaching, where)
@@ -71,10 +73,13 @@ def run(
             return _outcome(spec, whole, where, {}, fields | guesses.guess(spec, whole, graphs))
         checkpoint = checkpoints.Checkpoint(spec.key) if resume else None
         model, history = fit(spec, graphs, where, checkpoint, whole)
-        if spec.model in ENTRANTS:
-            fields["overlap"] = measure.rounded(catalog.overlap(dataset_of(spec), spec.setting))
-            fields["test_items"] = int(np.count_nonzero(whole.part == TEST))
-        if history.stopped != "diverged":
+        fields["test_items"] = int(np.count_nonzero(whole.part == TEST))
+        if history.stopped != "diverged" and spec.model in ENTRANTS:
+            outputs = by_item.outputs(spec, model, whole, where)
+            first = whole if dataset_of(spec).generated else sampled(replace(spec, seed=0), data)
+            validation = history.validation[history.best_epoch - 1]
+            fields |= by_item.measured(spec, outputs, whole, first, validation)
+        elif history.stopped != "diverged":
             fields["scores"] = _scores(spec, model, history, whole, graphs, where)
             if spec.model == "gat":
                 fields |= _attention(spec, model, whole, where)
@@ -92,7 +97,7 @@ def run(
         "seconds": round(history.seconds, 3),
     }
     state = {name: value.cpu() for name, value in model.state_dict().items()}
-    return _outcome(spec, whole, where, state, fields)
+    return replace(_outcome(spec, whole, where, state, fields), outputs=outputs)
 
 
 def _outcome(
@@ -124,20 +129,28 @@ def dataset_of(spec: Spec) -> catalog.Dataset:
     return entries("dataset", catalog.DATASETS, spec.plugins)[spec.dataset]
 
 
-def graphs_for(spec: Spec, data: Graphs | None = None) -> Graphs:
-    """The whole graphs of a run, before any sparsifying."""
+def sampled(spec: Spec, data: Graphs | None = None) -> Graphs:
+    """A run's graphs and split, whatever its model. Every item has a group."""
     graphs = data or dataset_of(spec).in_setting(spec.setting, spec.seed, **dict(spec.options))
+    if graphs.groups is None:
+        graphs = replace(graphs, groups=np.arange(len(graphs.part)))
     if spec.false_edges:
         rng = np.random.default_rng([spec.seed, 1])  # another stream than the split's
         graphs = sampling.with_false_edges(graphs, spec.false_edges, rng)
+    return catalog.first_graphs(graphs, spec.max_graphs) if spec.max_graphs else graphs
+
+
+def graphs_for(spec: Spec, data: Graphs | None = None) -> Graphs:
+    """The whole graphs of a run as its model reads them, before any sparsifying."""
+    graphs = sampled(spec, data)
     if spec.model == "edgeless" or (spec.model, spec.score) == ("arm", "none"):
         graphs = graphs.with_edges(*np.empty((2, 0), np.int64))
     if spec.model == "arm":
         graphs = scaling.for_arms(graphs)
     if spec.model in ENTRANTS and spec.backbone != "looped":
         graphs = graphs.without_loops()
-    if spec.max_graphs:
-        graphs = catalog.first_graphs(graphs, spec.max_graphs)
+    elif spec.model not in ENTRANTS and graphs.edge_attr is not None:
+        graphs = graphs.with_edges(*graphs.ends)  # they read no features, so repeats count once
     return catalog.row_normalised(graphs) if spec.normalize_features else graphs
 
 
@@ -191,16 +204,10 @@ def _scores(
 ) -> dict[str, float]:
     objective = objective_for(whole, spec)
     test = part_batches(spec, whole, TEST, device)
-    with weighing(model):
-        outputs = predict(model, test)
     scores = {
         "validation": history.validation[history.best_epoch - 1],
-        "test": objective.score(*outputs),
+        "test": evaluate(model, test, objective)[0],
     }
-    if spec.model in ENTRANTS:
-        guess = guesses.blind(whole).to(device).expand(len(outputs[1]), -1)
-        scores["blind"] = objective.score(guess, outputs[1])
-        scores |= other_scores(whole, objective.metric, *outputs)
     if spec.sparsifier:
         sparse_test = part_batches(spec, graphs, TEST, device)
         scores["test_sparse"] = evaluate(model, sparse_test, objective)[0]

@@ -1,0 +1,158 @@
+"""A comparison's findings in sentences. Each function takes a ``Comparison``."""
+
+import math
+from typing import Any
+
+from attncore.comparing.leakage import leak_sentences
+from attncore.data.splits import FOLDS
+
+LEAST_RUNS = 3  # two runs often agree by chance, and then show no spread at all
+_MOST_RUNS = 100  # that are worth suggesting
+_REACH = 2.2  # standard errors: an interval's half-width, with a little room
+_ANSWERS = {
+    "helps": "Yes: attention helps here.",
+    "equivalent": "No: a network without attention does as well here.",
+    "hurts": "No: a network without attention does better here.",
+    "unclear": "Not clearly.",
+}
+
+
+def answer(result: Any) -> list[str]:
+    """Any leak; then the verdict with its bound; then whether the graph itself fails to help."""
+    found, leaks = result.headline(), leak_sentences(result.leakage)
+    if not (found.model and found.rival):
+        side = "without" if found.model else "with"
+        return [*leaks, f"There is no verdict, since no model {side} attention was trained."]
+    sentences = [
+        _ANSWERS[found.verdict],
+        _bound(result, found),
+        f"The model with attention that is best on validation ({found.model}) gains "
+        f"{shown(result, found)} in {result.metric} over the best without ({found.rival}).",
+        found.doubt,
+    ]
+    return [*leaks, " ".join(filter(None, sentences)), *_about_the_graph(result)]
+
+
+def advice(result: Any) -> list[str]:
+    """The model to use, and what would settle an unclear verdict."""
+    found, model = result.headline(), result.advised
+    row = result.table.set_index("model").loc[model]
+    why = {
+        "helps": "it wins",
+        "unclear": "it leads on validation, though not clearly on the test items"
+        if model == found.model
+        else "attention has not been shown to beat it",
+    }.get(found.verdict, "attention does not beat it by enough to matter")
+    why = why if found.model and found.rival else "it is best on validation"
+    use = f"Use {model} ({recipe(row)}): {why}. result.predict() gives its predictions."
+    unsettled = found.verdict == "unclear" and found.model and found.rival
+    return [use, _to_settle(result, found)] if unsettled else [use]
+
+
+def cautions(result: Any) -> list[str]:
+    """What a reader should know to weigh the result."""
+    found, runs = [], result.runs
+    if (
+        len({each["data"] for each in next(iter(result.records.values()))})
+        == 1
+        < runs["split"].nunique()
+    ):
+        found.append(
+            "The data give one split, which is used again with other seeds. The interval does not "
+            "cover the choice of its training items."
+        )
+    for each in result.contenders:
+        if each.unread:
+            twin = "Its twin keeps that part" if each.attends else "It has no twin"
+            parts = "; ".join(each.unread)
+            found.append(f"Part of {each.name} could not be read as attention: {parts}. {twin}.")
+    diverged = runs["test"].isna()
+    if names := runs.loc[diverged, "model"].unique().tolist():
+        found.append(f"Runs of {', '.join(names)} diverged, and those splits are left out.")
+    if names := runs.loc[~runs["converged"] & ~diverged, "model"].unique().tolist():
+        found.append(f"Runs of {', '.join(names)} were still improving at the epoch cap.")
+    return found
+
+
+def recipe(row: Any) -> str:
+    """A row of the result's ``table`` in words. A user's model may have fixed some sizes itself."""
+    sizes = {"layers": "depth", "width": "width", "dropout": "dropout", "lr": "learning rate"}
+    sizes["weight_decay"] = "weight decay"
+    parts = [f"{word} {row[name]:g}" for name, word in sizes.items() if not math.isnan(row[name])]
+    return ", ".join([f"{row['backbone']} backbone", *parts] if row["backbone"] else parts)
+
+
+def shown(result: Any, found: Any) -> str:
+    """A gain with its interval."""
+    mean, low, high = (number(result, each, "+") for each in (found.gain, found.low, found.high))
+    return mean if math.isnan(found.low) else f"{mean} ({low} to {high})"
+
+
+def number(result: Any, value: float, sign: str = "") -> str:
+    """To three places; an error gets as many as give its own size three figures."""
+    size = 0.5 if result.higher_is_better else result.runs["test"].mean()
+    places = max(2 - math.floor(math.log10(size)), 0) if size > 0 else 3
+    return "–" if math.isnan(value) else f"{value:{sign}z.{places}f}"
+
+
+def _bound(result: Any, found: Any) -> str:
+    if math.isnan(found.low):
+        return f"A verdict takes {LEAST_RUNS} splits."
+    error = result.runs.loc[result.runs["model"] == found.rival, "test"].mean()
+    point = 0.01 if result.higher_is_better else 0.01 * error or 1
+    unit = f" points of {result.metric}" if result.higher_is_better else "% of the error"
+    adds = "adds" if result.higher_is_better else "removes"
+    # Rounded outwards, so that the words claim no more than the interval.
+    low, high = math.floor(10 * found.low / point) / 10, math.ceil(10 * found.high / point) / 10
+    if high < 0:
+        return f"Attention adds nothing: it costs at least {-high:.1f}{unit}."
+    least = f"at least {low:.1f} and " if low > 0 else ""
+    return f"Attention {adds} {least}at most {high:z.1f}{unit}."
+
+
+def _about_the_graph(result: Any) -> list[str]:
+    if "none" not in result.records:
+        return []
+    found = result.gain(result.best_of(list(result.records), but="none"), "none")
+    if found.verdict == "helps" or math.isnan(found.low):
+        return []
+    does = "is not shown to help" if found.verdict == "unclear" else "does not help"
+    return [
+        f"The graph itself {does}: the best model that uses it ({found.model}) gains "
+        f"{shown(result, found)} over one with no edges."
+    ]
+
+
+def _to_settle(result: Any, found: Any) -> str:
+    """From the two parts of the variance, and supposing that the gain stays what it is."""
+    runs, spread = result.runs["split"].nunique(), result.interval(found.model, found.rival)
+    if math.isnan(found.low) or (result.items and result.items.in_folds and runs < FOLDS):
+        return f"For a sharper answer, train more splits: {_call(splits=10)}."
+    if "epochs" in found.doubt:
+        return f"To settle it, train for longer: {_call(epochs=3 * result.runs['epochs'].max())}."
+    if found.doubt:
+        return "Neither model has clearly learnt anything. That takes better features or labels."
+    margin, size = result.margin_over(found.rival), abs(found.gain)
+    allowed = (
+        (size if size > margin else margin - size) / _REACH
+    ) ** 2  # the variance that decides
+    if allowed > spread.items:
+        needed = FOLDS * math.ceil(
+            max(runs * spread.runs / (allowed - spread.items), 2 * runs) / FOLDS
+        )
+        if needed <= _MOST_RUNS:
+            return (
+                "Much of the doubt is the luck of training, so more runs should settle it: "
+                f"{_call(splits=needed)}. The finished runs are reused."
+            )
+    factor = math.ceil(spread.items / allowed) if allowed else math.inf
+    labels = f"about {max(factor, 2)} times" if factor <= 100 else "over 100 times"
+    reach = float(f"{1.05 * max(abs(found.low), abs(found.high)):.2g}")
+    return (
+        f"More runs would not settle it; that would take {labels} the labels. If a difference of "
+        f"{reach:g} is too small to matter to you, it is settled already: {_call(margin=reach)}."
+    )
+
+
+def _call(**arguments: float) -> str:
+    return f"attncore.compare(data, {', '.join(f'{k}={v:g}' for k, v in arguments.items())})"

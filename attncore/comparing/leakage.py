@@ -1,0 +1,130 @@
+"""Leaks: test items that repeat a training item and its label, and features that are the label."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+from pandas.util import hash_array
+from scipy import sparse
+
+from attncore.data.giveaways import label_leak
+from attncore.data.graphs import TEST, TRAIN, UNUSED, Array, Graphs
+from attncore.data.labels import Labels
+from attncore.training.guesses import describe
+
+_RARE = 0.01  # features that more of the training nodes share may name a category, not a node
+_LEAST_SHARE, _LEAST_ITEMS, _LEAST_AGREEMENT = 0.05, 5, 0.9
+_CLOSE = 0.05  # two numbers agree within this many standard deviations of the labels
+_SKETCH = 64  # random directions, along which neighbourhoods are compared
+_SAMPLE = 2000  # labelled items, on which each feature is set against the label
+
+
+def leaks_in(graphs: Graphs, names: Sequence[str] | None = None) -> pd.DataFrame:
+    """The table of ``attncore.leakage``, for one split. ``names`` are those of the features."""
+    edges, x = graphs.without_loops().adjacency, sparse.csr_array(graphs.x, dtype=np.float32)
+    features = _hashed(x.indices.astype(np.uint64) << np.uint64(32) | x.data.view("u4"), x.indptr)
+    if graphs.graph_level:
+        for _ in range(3):  # Weisfeiler and Leman's colours
+            features = hash_array(features) + _hashed(features[edges.indices], edges.indptr)
+        matches = {"same graph": _matches(graphs, _hashed(features, graphs.ptr), None)}
+    else:
+        sketch = x @ np.random.default_rng(0).normal(size=(x.shape[1], _SKETCH)).astype(np.float32)
+        looks = describe(replace(graphs, x=sketch), hops=2).numpy()
+        neighbours = _hashed(edges.indices, edges.indptr)
+        matches = {
+            "same features": _matches(graphs, features, looks, _categories(graphs, features)),
+            "same neighbours": _matches(graphs, neighbours, looks, passed_over=[0]),
+        }
+    rows = [_row(check, pairs, graphs) | {"features": ""} for check, pairs in matches.items()]
+    if copies := [names[column] if names else f"x[:, {column}]" for column in _copies(graphs, x)]:
+        found = {"share": 1.0, "agreement": 1.0, "chance": np.nan, "leaks": True}
+        rows.append({"check": "label as a feature", **found, "features": ", ".join(copies)})
+    return pd.DataFrame(rows)
+
+
+def leak_sentences(table: pd.DataFrame) -> list[str]:
+    """One for each check that leaks."""
+    return [
+        f"These data leak: the label can be read from {row.features}. Leave that out of the "
+        "features, unless it will be known before the label is."
+        if row.features
+        else f"These data leak: {row.share:.0%} of the test items have the {row.check} as a "
+        f"training item, and {row.agreement:.0%} of those have its label too. Scores here partly "
+        "measure memory; pass groups to keep repeats in one fold."
+        for row in table[table["leaks"]].itertuples()
+    ]
+
+
+def _categories(graphs: Graphs, key: Array) -> Array:
+    """The keys that many training items share because they name a kind of item, not one item.
+
+    Many copies of one item all have its label. So if most common keys have one label each, and
+    not all the same one, those are copies.
+    """
+    train = graphs.part == TRAIN
+    label = pd.util.hash_pandas_object(pd.DataFrame(graphs.y[train]), index=False)
+    by_key = label.groupby(key[train]).agg(["size", "nunique", "first"])
+    common = by_key[by_key["size"] > max(_RARE * train.sum(), 2)]
+    alike = common["nunique"] == 1
+    copies = alike.mean() > 0.75 and common.loc[alike, "first"].nunique() > 1
+    return np.asarray(common.index[~alike] if copies else common.index)
+
+
+def _copies(graphs: Graphs, x: sparse.csr_array) -> list[int]:
+    """The columns that are a label recoded. A graph's feature is its first node's."""
+    labelled = np.flatnonzero(graphs.part != UNUSED)
+    items = np.random.default_rng(0).permutation(labelled)[:_SAMPLE]
+    columns, found = x[graphs.ptr[items] if graphs.graph_level else items].tocsc(), set()
+    filled = np.diff(columns.indptr)
+    for y in graphs.y[items].reshape(len(items), -1).T:
+        classes = () if graphs.kind == "regression" else ("some",)
+        labels = Labels(y, ~np.isnan(y), graphs.kind, classes)
+        rarest = np.unique(y[labels.known], return_counts=True)[1].min(initial=len(y))
+        # A copy has a value on at least one whole class, or on most items of a regression.
+        for column in np.flatnonzero(filled >= (max(rarest, 5) if classes else len(y) / 2)):
+            if label_leak(columns[:, [column]].toarray()[:, 0], labels, ordered=True) == "copy":
+                found.add(int(column))
+    return sorted(found)
+
+
+def _hashed(values: Array, ptr: Array) -> Array:
+    """A hash of each row's values, in any order. An empty row's is 0."""
+    sums = np.concatenate([np.zeros(1, np.uint64), np.cumsum(hash_array(values + 1))])
+    return sums[ptr[1:]] - sums[ptr[:-1]]
+
+
+def _matches(
+    graphs: Graphs, key: Array, looks: Array | None, passed_over: Sequence[int] | Array = ()
+) -> list[tuple[int, int]]:
+    """Test items, each with the training item that has its key and ``looks`` most like it."""
+    train, test = (np.flatnonzero(graphs.part == part) for part in (TRAIN, TEST))
+    train = train[~np.isin(key[train], np.array(passed_over, np.uint64))]
+    known, pairs = pd.Series(train).groupby(key[train]).indices, []
+    for shared, rows in pd.Series(test).groupby(key[test]).indices.items():
+        if len(candidates := train[known.get(shared, [])]):
+            for item in test[rows]:
+                nearest = 0 if looks is None else (looks[candidates[:1000]] @ looks[item]).argmax()
+                pairs.append((item, candidates[nearest]))
+    return pairs
+
+
+def _row(check: str, pairs: list[tuple[int, int]], graphs: Graphs) -> dict[str, object]:
+    share = len(pairs) / np.count_nonzero(graphs.part == TEST)
+    agreement = chance = np.nan
+    if pairs:
+        copies, originals = np.array(pairs).T
+        others = np.random.default_rng(0).choice(np.flatnonzero(graphs.part == TRAIN), len(pairs))
+        agreement, chance = (_agreement(graphs, copies, each) for each in (originals, others))
+    many = share >= _LEAST_SHARE and len(pairs) >= _LEAST_ITEMS
+    # With one dominant class, high agreement is cheap: copying must remove most of chance's errors.
+    leaks = many and agreement >= _LEAST_AGREEMENT and 1 - agreement < (1 - chance) / 4
+    found = {"share": share, "agreement": agreement, "chance": chance, "leaks": leaks}
+    return {"check": check, **found}
+
+
+def _agreement(graphs: Graphs, items: Array, others: Array) -> float:
+    """The share of the items whose known labels all equal the other's."""
+    y = graphs.y.reshape(len(graphs.y), -1)
+    close = _CLOSE * np.nanstd(y[graphs.part == TRAIN], 0) if graphs.kind == "regression" else 0
+    return float(1 - (np.abs(y[items] - y[others]) > close).any(1).mean())

@@ -1,0 +1,237 @@
+"""The one way in for a user's data: from PyG's ``Data`` to a dataset, with notes on its reading."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from attncore.data import splits, tensors
+from attncore.data.catalog import Dataset
+from attncore.data.graphs import TEST, TRAIN, UNUSED, Array, Graphs, offsets
+from attncore.data.labels import MIN_LABELLED, TASKS, Labels, Stored, read_labels
+from attncore.errors import UserError, one_of
+from attncore.gains import group_numbers
+from attncore.markup import counted
+
+_NOT_READ = ("pos", "z", "node_type", "time", "edge_time")
+
+
+@dataclass(frozen=True)
+class Hints:
+    """A user's answers where their data have two readings. ``attncore.compare`` explains each."""
+
+    task: str | None = None
+    groups: Any = None
+    unknown: float | None = None
+    directed: bool | None = None
+    level: str | None = None
+
+
+def dataset(title: str, data: Any, hints: Hints | None = None) -> Dataset:
+    """From a ``Data``, or a list, batch, dataset or loader of them."""
+    items, hints = tensors.graphs_in(data), hints or Hints()
+    first, ptr = items[0], offsets([item.num_nodes for item in items])
+    if hints.task is None and str(getattr(first, "task", None)) in TASKS:
+        hints = replace(hints, task=first.task)
+    graph_level = _level(items, hints) == "graph"
+    masks, mask_names = _masks(data, items, graph_level)
+    parts = splits.parts_of(masks) if masks else None
+    values, stored = _values(items, graph_level)
+    labels = _labels(values, stored, parts, hints)
+    x, filled = tensors.features(items)
+    part = np.where(labels.known, TRAIN, UNUSED).astype(np.int8)
+    no_edges = sparse.csr_array((x.shape[0],) * 2)
+    graphs = Graphs(x, no_edges, ptr, labels.y, part, labels.kind, graph_level)
+    graphs, edge_notes = _with_edges(graphs, items, hints.directed)
+    graphs = replace(graphs, groups=_groups(graphs, items, hints, whole_graphs=parts is None))
+    if "smiles" in first:
+        graphs = replace(graphs, smiles=np.array([str(each.smiles).encode() for each in items]))
+
+    split = splits.in_folds if parts is None else partial(splits.as_given, parts)
+    count = splits.FOLDS if parts is None else len(parts)
+    for number in range(count):
+        splits.check(split(graphs, number), f" in split {number}" if number else "")
+    shared = np.intersect1d(*(split(graphs, 0).holding(each) for each in (TRAIN, TEST)))
+    settings: dict[str, Any] = {"transductive" if len(shared) else "inductive": split}
+    notes = [*_unlabelled(values, labels, parts), *filled, *edge_notes, *_unread(first)]
+    notes += _text(first, "notes")
+    names = {
+        "classes": _class_names(labels, _text(first, "class_names")),
+        "features": _text(first, "feature_names"),
+        "edge features": _text(first, "edge_feature_names") or list(graphs.edge_columns),
+        "items": _text(first, "node_ids") if len(items) == 1 else [],
+        "masks": mask_names,
+    }
+    return Dataset(title, lambda: graphs, settings, splits=count, names=names, notes=notes)
+
+
+def _level(items: Sequence[Any], hints: Hints) -> str:
+    """Whether the labels belong to nodes or to graphs."""
+    shapes = [(tensors.as_array(item.y).shape, item.num_nodes) for item in items]
+    fits = {
+        "node": all(shape[:1] == (nodes,) for shape, nodes in shapes),
+        "graph": len(items) > 1
+        and len({np.prod(shape) for shape, _ in shapes}) == 1
+        and all(len(shape) < 2 or shape[0] == 1 for shape, _ in shapes),
+    }
+    if hints.level is not None:
+        one_of("the level", hints.level, fits)
+        fits = {hints.level: fits[hints.level]}
+    if not (levels := [level for level in fits if fits[level]]):
+        raise UserError("y must have a row for each node, or one row for each of several graphs")
+    if len(levels) == 1 or shapes[0][1] == 1:
+        return levels[-1]
+    values, stored = _values(items, graph_level=True)
+    classes = stored == "integers" and len(np.unique(values[values >= 0])) > 2
+    if len(items) < MIN_LABELLED or (classes and hints.task != "regression"):
+        return "node"
+    raise UserError(
+        f"each graph has {shapes[0][1]} nodes and as many labels, which may be its nodes' or its "
+        'own. Pass level="node" or level="graph"'
+    )
+
+
+def _values(items: Sequence[Any], graph_level: bool) -> tuple[Array, Stored]:
+    """A row of labels for each node or graph, and how they were held."""
+    each = [tensors.as_array(item.y) for item in items]
+    rows = [y.reshape(1 if graph_level else len(y), -1) for y in each if y.size]
+    if len({y.shape[1] for y in rows}) > 1:
+        raise UserError("y has different numbers of columns in different graphs")
+    if (values := np.vstack(rows)).dtype.kind not in "biuf":
+        raise UserError("y must hold numbers; attncore.datasets.read takes classes as text")
+    return values.astype(np.float64), "floats" if values.dtype.kind == "f" else "integers"
+
+
+def _labels(values: Array, stored: Stored, parts: Array | None, hints: Hints) -> Labels:
+    """Only the values in some part of a split are read, since others often mark the unknown."""
+    used = np.ones(len(values), bool) if parts is None else (parts != UNUSED).any(0)
+    found = read_labels(values[used], stored, hints.task, hints.unknown)
+    y, known = np.zeros((len(used), *found.y.shape[1:]), found.y.dtype), used.copy()
+    y[used], known[used] = found.y, found.known
+    return replace(found, y=y, known=known)
+
+
+def _masks(
+    data: Any, items: Sequence[Any], graph_level: bool
+) -> tuple[dict[str, Array], list[str]]:
+    """Each mask as ``[nodes or graphs, splits]``, and the names that they came from."""
+    names = {name for item in items for name in item.keys()}  # noqa: SIM118 - a Data yields pairs
+    count = len(items) if graph_level else sum(item.num_nodes for item in items)
+    columns = {}
+    for name in sorted(names):
+        if splits.part_named(name) is not None or splits.names_a_split(name):
+            columns[name] = _split_column(items, name, graph_level)
+    masks, used = splits.named_masks(columns, count)
+    if masks or not (indexed := tensors.own_split(data)):
+        return masks, used
+    given, order, size = indexed
+    masks = {f"{part}_idx": splits.as_mask(part, each, size)[order] for part, each in given.items()}
+    return masks, ["get_idx_split()"]
+
+
+def _split_column(items: Sequence[Any], name: str, graph_level: bool) -> Array:
+    """An attribute's masks or words, for all the graphs together."""
+    if not all(name in item for item in items):
+        raise UserError(f"only some of its graphs have {name}")
+    values = [tensors.as_array(item[name]) for item in items]
+    if len(items) == 1:
+        return values[0]
+    sizes = [1 if graph_level else item.num_nodes for item in items]
+    # A value for a whole graph holds for each of its nodes.
+    values = [v.repeat(n) if v.size == 1 else v for v, n in zip(values, sizes, strict=True)]
+    if splits.names_a_split(name):
+        return np.concatenate(values)
+    rows = [v.reshape(1, -1) for v in values] if graph_level else values
+    masks = [splits.as_mask(name, v, n) for v, n in zip(rows, sizes, strict=True)]
+    counts = [each.shape[1] for each in masks]
+    if graph_level and max(counts) > 1 and counts == [item.num_nodes for item in items]:
+        raise UserError(f"the labels belong to graphs, but {name} has a value for each node")
+    if len(set(counts)) > 1:
+        raise UserError(f"{name} holds different numbers of splits in different graphs")
+    return np.vstack(masks)
+
+
+def _with_edges(
+    graphs: Graphs, items: Sequence[Any], directed: bool | None
+) -> tuple[Graphs, list[str]]:
+    (source, target), attr, columns, notes = tensors.edges(items, graphs.ptr)
+    loops = int((source == target).sum())
+    if directed is False:
+        source, target = np.append(source, target), np.append(target, source)
+        attr = None if attr is None else np.vstack([attr, attr])
+    graphs = replace(graphs.with_edges(source, target, attr), edge_columns=columns)
+    links = graphs.adjacency.nnz - graphs.num_nodes
+    if directed is None and not graphs.graph_level:
+        labelled = graphs.part != UNUSED
+        sends = np.bincount(graphs.adjacency.indices) > 1
+        if (sends & labelled).sum() > 10 * ((graphs.degree > 1) & labelled).sum():
+            raise UserError(
+                "the edges go one way, and hardly any reaches a labelled node. If each is listed "
+                "once but joins its nodes both ways, pass directed=False, or use PyG's "
+                "ToUndirected; to use them as they are, pass directed=True"
+            )
+    if loops:
+        notes.append(
+            f"{counted(loops, 'self loop')} left out, since a node knows its own features."
+        )
+    if directed is not False and (repeats := len(source) - loops - links):
+        notes.append(f"{counted(repeats, 'exact repeat')} of an edge counted once.")
+    return graphs, notes
+
+
+def _groups(graphs: Graphs, items: Sequence[Any], hints: Hints, whole_graphs: bool) -> Array | None:
+    """The user's groups. Failing those, enough graphs with labelled nodes are each a group."""
+    given, labelled = hints.groups, graphs.part != UNUSED
+    if given is None and all("groups" in item for item in items):
+        given = np.concatenate([tensors.as_array(item.groups).ravel() for item in items])
+    if given is None:
+        many = not graphs.graph_level and len(graphs.holding(TRAIN)) > splits.FOLDS
+        graph = np.repeat(np.arange(graphs.num_graphs), np.diff(graphs.ptr))
+        return graph if many and whole_graphs else None
+    if not hasattr(given, "__len__") or isinstance(given, str):
+        raise UserError(f"groups needs a value for each labelled item, not {given!r}")
+    if len(given) == graphs.num_graphs < len(labelled):
+        return group_numbers(given, len(given)).repeat(np.diff(graphs.ptr))
+    found = np.zeros(len(labelled), np.int64)
+    at = labelled if len(given) == labelled.sum() else np.ones_like(labelled)
+    found[at] = group_numbers(given, int(at.sum()))
+    if whole_graphs and (count := len(np.unique(found[labelled]))) <= splits.FOLDS:
+        raise UserError(f"there are {count} groups; validation and five folds need at least six")
+    return found
+
+
+def _unlabelled(values: Array, labels: Labels, parts: Array | None) -> Iterator[str]:
+    """Why some labels are not used."""
+    outside = np.zeros(len(values), bool) if parts is None else (parts == UNUSED).all(0)
+    inside = values[~outside]
+    causes = {
+        "lie in no mask": int(outside.sum()),
+        "are blank (NaN)": int(np.isnan(inside).sum()),
+        f"are marked {labels.unknown or 0:g}": int((inside == labels.unknown).sum()),
+        "have no 1 in their row": int((~labels.known[~outside] & (inside == 0).all(1)).sum()),
+    }
+    if found := [f"{count:,} {cause}" for cause, count in causes.items() if count]:
+        yield f"Labels that are not used: {', and '.join(found)}."
+
+
+def _unread(item: Any) -> Iterator[str]:
+    if names := [name for name in _NOT_READ if name in item]:
+        yield f"Not read: {', '.join(names)}. To use one, put it in x or edge_attr."
+
+
+def _class_names(labels: Labels, given: list[str]) -> list[Any]:
+    """Each class as the user knows it: by its name, or else by its number."""
+    numbers = [int(each) if float(each).is_integer() else float(each) for each in labels.classes]
+    named = all(number in range(len(given)) for number in numbers)
+    return [given[int(number)] for number in numbers] if named else numbers
+
+
+def _text(item: Any, name: str) -> list[str]:
+    """One of the lists of text that ``attncore.datasets.read`` leaves on a ``Data``."""
+    found = getattr(item, name, None)
+    return list(map(str, found)) if isinstance(found, list | tuple) else []

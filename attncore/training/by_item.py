@@ -1,0 +1,66 @@
+"""What a comparison's run records of its test items, so that two runs can be paired by item."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from attncore.data.graphs import TEST, VALIDATION, Graphs
+from attncore.gains import Tested
+from attncore.training import guesses
+from attncore.training.entrants import weighing
+from attncore.training.loop import part_batches, predict
+from attncore.training.measure import rounded
+from attncore.training.models import Model
+from attncore.training.objectives import objective_for, other_scores
+from attncore.training.records import Record
+from attncore.training.spec import Spec
+
+BLOCKS = 100  # into which the groups of items are dealt, so that a record stays small
+
+
+def outputs(spec: Spec, model: Model, graphs: Graphs, device: torch.device) -> Tensor:
+    """A row for every node or graph, labelled or not."""
+    everything = replace(graphs, part=np.full_like(graphs.part, TEST))
+    with weighing(model):
+        return predict(model, part_batches(spec, everything, TEST, device))[0].cpu()
+
+
+def measured(
+    spec: Spec, out: Tensor, graphs: Graphs, first: Graphs, validation: float
+) -> dict[str, Any]:
+    """A record's ``scores`` and ``tested``. ``first`` is the split on which choices are made."""
+    objective, test = objective_for(graphs, spec), graphs.part == TEST
+    assert graphs.groups is not None and first.groups is not None
+    y = torch.as_tensor(graphs.y[test])
+    scores = {
+        "validation": validation,
+        "test": objective.score(out[test], y),
+        "blind": objective.score(guesses.blind(graphs).expand(len(y), -1), y),
+        **other_scores(graphs, objective.metric, out[test], y),
+    }
+    chosen_on = first.groups[first.part == VALIDATION]
+    fields: dict[str, Any] = {
+        "scores": {name: rounded(score, 6) for name, score in scores.items()},
+        "chooses": np.array_equal(graphs.groups[graphs.part == VALIDATION], chosen_on),
+    }
+    fresh = test & ~np.isin(graphs.groups, chosen_on)
+    if len(np.unique(graphs.y[fresh])) > 1:
+        block = np.random.RandomState(0).permutation(graphs.groups.max() + 1) % BLOCKS
+        items = out.numpy()[fresh], graphs.y[fresh], block[graphs.groups[fresh]]
+        found = Tested.of(objective.metric, *items, BLOCKS)
+        fields["tested"] = {
+            "score": rounded(found.score, 6),
+            "counts": found.counts.tolist(),
+            "influence": rounded(found.influence, 3),
+        }
+    return fields
+
+
+def tested_in(record: Record) -> Tested | None:
+    """``None`` if the run diverged, or has no test items that took no part in a choice."""
+    if not (found := record.fields.get("tested")):
+        return None
+    return Tested(found["score"], np.array(found["counts"]), np.array(found["influence"]))
