@@ -25,9 +25,9 @@ _FOR_NODES = (
     Recipe("plain", 1, 32, 0.0, 0.02, 0.007),  # one neighbour matters, and columns may be idle
     Recipe("block", 2, 32, 0.2, 0.01),
     Recipe("looped", 2, 64, 0.8, 0.01, 0.03),  # few labels, many features, and like neighbours
-    Recipe("block", 12, 32, 0.2, 0.01),  # long chains of deduction
+    Recipe("block", 12, 32, 0.3, 0.005),  # long chains of deduction
     Recipe("plain", 2, 64, 0.6, 0.01, 0.02),  # the same with unlike neighbours
-    Recipe("block", 4, 32, 0.3, 0.005, 0.0001),
+    Recipe("block", 4, 32, 0.2, 0.01, 0.0001),
     Recipe("block", 1, 32, 0.1, 0.01, 0.003),
     Recipe("plain", 2, 32, 0.1, 0.02, 0.002),
 )

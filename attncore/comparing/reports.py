@@ -69,9 +69,9 @@ def grid(result: Any) -> pd.DataFrame:
 def caption(result: Any) -> str:
     return (
         f"Test {result.metric}: mean and standard deviation over "
-        f"{markup.counted(result.runs['split'].nunique(), 'run')}. Every model had the same search, "
-        "and its recipe and rival were chosen on validation alone. A gain is paired by test item, "
-        "and above 0 favours the model. Its interval covers the sample of items and the luck of "
+        f"{markup.counted(result.runs['split'].nunique(), 'run')}. Every model had the same "
+        "search, and its recipe and rival were chosen on validation alone. A gain is paired by "
+        "test item, and above 0 favours the model. Its interval covers the items and the luck of "
         f"training, and is widened for the table's {len(result.contenders)} rows."
     )
 

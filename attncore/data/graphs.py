@@ -97,7 +97,7 @@ class Graphs:
         return ptr, self.adjacency.indices[edges]
 
     def with_edges(self, source: Array, target: Array, attr: Array | None = None) -> Graphs:
-        """These edges, and one self loop on every node. An edge repeats only with other ``attr``."""
+        """These edges, and a self loop on every node. An edge repeats only with other ``attr``."""
         if attr is None:
             return replace(self, adjacency=directed(source, target, self.num_nodes), edge_attr=None)
         nodes, links = np.arange(self.num_nodes), source != target

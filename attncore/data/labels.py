@@ -1,4 +1,4 @@
-"""The one rule for labels, from a file or from Python: read what is plain, and ask about the rest."""
+"""The one rule for labels, from a file or from Python: read what is plain, and else ask."""
 
 from dataclasses import dataclass
 from typing import Literal

@@ -36,7 +36,9 @@ def _task(dataset: Dataset, graphs: Graphs, metric: str) -> str:
         counts = np.bincount(y.ravel().astype(int))
         names = dataset.names.get("classes") or range(len(counts))
         what = f"{item} classification, with {len(counts):,} classes"
-        detail = "by class " + _listed([f"{n}: {c:,}" for n, c in zip(names, counts, strict=False)])
+        detail = "by class: " + _listed(
+            [f"{n} ({c:,})" for n, c in zip(names, counts, strict=False)]
+        )
     return f"The task is {what}, scored by {metric}. {which}, {detail}."
 
 

@@ -36,7 +36,7 @@ def scaled(x: Any, codes: Collection[int] = ()) -> Any:
 
 
 def for_arms(graphs: Graphs) -> Graphs:
-    """Graphs with ``scaled`` features of nodes and edges, and each node's log degree as one more."""
+    """With ``scaled`` features of nodes and edges, and each node's log degree as one more."""
     x, attr = scaled(graphs.x), graphs.edge_attr
     if (log_degree := np.log(graphs.degree)).std() > 1e-6:
         column = (log_degree[:, None] - log_degree.mean()) / log_degree.std()
