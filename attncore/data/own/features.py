@@ -1,96 +1,131 @@
-"""A table's other columns as the nodes' features."""
+"""A table's other columns as the features of its nodes or edges."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 from scipy import sparse
+from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
+from attncore.data.giveaways import label_leak
 from attncore.data.graphs import Array
-from attncore.data.own import formats, leaks
-from attncore.data.own.labels import Labels, one_spelling
-from attncore.data.own.numbers import MISSING, numbers, packed_numbers
-from attncore.data.own.sheets import listed
-from attncore.data.own.tables import Table
+from attncore.data.labels import MIN_LABELLED, Labels
+from attncore.data.own import spellings
+from attncore.data.own.sources import listed
+from attncore.data.own.tables import INDEX, Table
 
-_OVERRULE = "--keep makes a column a feature"
+_MOST_EDGE_CATEGORIES = 100  # edges' features are held dense
+_ID_WORDS = {"id", "uid", "uuid", "key", "index", "idx", "identifier", "serial", "unnamed", "row"}
+_KEEP = "keep= makes a column a feature"
 _NOTES = {
-    "empty": "Not features, because they are empty: {}.",
-    "constant": "Not features, because they have the same words in every row: {}.",
-    "unnamed": "Not features, because they have no name: columns {}.",
-    "free text": f"Not features, because they are text that hardly repeats: {{}}; {_OVERRULE}.",
-    "identifier": f"Left out, because they look like identifiers: {{}}; {_OVERRULE}.",
-    "copy": f"Left out, because they give the label away: {{}}; {_OVERRULE}.",
-    "near copy": "Each of these nearly gives the label: {}; --ignore any that is derived from it.",
-    "packed": "Read as lists of numbers, each number a feature: {}.",
-    "categories": "Read as categories: {}.",
+    "empty": "not features, because they are empty: {}",
+    "constant": "not features, because they are the same in every row: {}",
+    "unnamed": "not features, because they have no name: columns {}",
+    "free text": f"not features, because they are text that hardly repeats: {{}}; {_KEEP}",
+    "wide": f"not features, because they have over {_MOST_EDGE_CATEGORIES} values: {{}}; {_KEEP}",
+    "identifier": f"left out, because they look like identifiers: {{}}; {_KEEP}",
+    "copy": f"left out, because they give the label away: {{}}; {_KEEP}",
+    "near copy": "each of these nearly gives the label: {}; use ignore= on any derived from it",
+    "packed": "read as lists of numbers, each number a feature: {}",
+    "dates": "read as dates or times: {}",
+    "categories": "read as categories: {}",
 }
 
 
-def read_features(table: Table, skip: set[int], labels: Labels) -> Any:
-    """Standardised numbers and one-hot categories as a sparse matrix, or ``None`` for no column."""
-    kept = table.places(*table.sheet.options.keep)
-    found: dict[str, list[object]] = defaultdict(list)  # column names, by what is noted of them
-    entries, width = [], 0  # the values, rows and columns of the matrix's entries other than 0
-    for index in (index for index in range(len(table.names)) if index not in skip):
-        for name, values, ordered in _columns(table, index, index in kept, found):
-            leak = "" if index in kept else _leak(name, values, ordered, labels)
-            found[leak].append(name)
-            if leak in ("copy", "identifier"):
+class Feature(NamedTuple):
+    name: str
+    values: Array  # numbers with NaN for a missing one, or else places in ``categories``
+    kind: str = "numbers"  # or "packed", "dates" or "categories"
+    categories: tuple[str, ...] = ()
+
+
+def read_features(
+    table: Table, skip: set[int], kept: set[int], labels: Labels | None = None
+) -> list[Feature]:
+    """The columns that tell a model something, and do not give away the ``labels``."""
+    features, noted = [], defaultdict[str, dict[object, None]](dict)
+    for index, name in enumerate(table.names):
+        if index in skip or name == INDEX:
+            continue
+        for feature in _features(table, index, index in kept):
+            if isinstance(feature, str):
+                noted[feature][name or index + 1] = None
                 continue
-            if ordered:
-                values = _standardised(table, name, values).astype(np.float32)
-                rows = np.flatnonzero(values)
-                entries.append((values[rows], rows, np.full(len(rows), width)))
-            else:
-                found["categories"].append(name)
-                entries.append((np.ones(len(values)), np.arange(len(values)), width + values))
-            width += 1 if ordered else int(values.max()) + 1
+            doubt = "" if index in kept else _doubt(feature, labels)
+            noted[doubt][feature.name] = None
+            if doubt in ("", "near copy"):
+                features.append(feature)
+                noted[feature.kind][name] = None
+                what = f"{feature.name!r} is missing; its mean is used"
+                table.source.note(what, table.lines[np.isnan(feature.values)], "missing")
     for kind, words in _NOTES.items():
-        if found[kind]:
-            table.sheet.note(words.format(listed(found[kind])))
-    if not entries:
-        return None
-    values, rows, columns = map(np.concatenate, zip(*entries, strict=True))
-    return sparse.csr_array((values, (rows, columns)), (len(table.lines), width), np.float32)
+        if noted[kind]:
+            table.source.note(words.format(listed(list(noted[kind]))))
+    return features
 
 
-def _columns(
-    table: Table, index: int, kept: bool, found: dict[str, list[object]]
-) -> Iterator[tuple[str, Array, bool]]:
-    """What one column holds: each part's name, its values, and whether they are numbers."""
-    name, column = table.names[index], table.columns[index]
-    if all(formats.as_text(cell).casefold() in MISSING for cell in column):
-        found["empty"].append(name)
+def encoded(features: list[Feature], rows: Array | slice = slice(None)) -> tuple[Any, list[str]]:
+    """A sparse matrix of standardised numbers, flags and one-hot categories; its columns' names."""
+    blocks, names = [], []
+    for name, values, _, categories in features:
+        column = values[rows, None]
+        if categories:
+            block = OneHotEncoder(categories=[range(len(categories))]).fit_transform(column)
+        elif ((column == 0) | (column == 1) | np.isnan(column)).all():  # flags stay sparse
+            block = np.nan_to_num(column, nan=np.nanmean(column))
+        else:
+            block = np.nan_to_num(StandardScaler().fit_transform(column))
+        blocks.append(sparse.csc_array(block, dtype=np.float32))
+        names += [f"{name}={each}" for each in categories] or [name]
+    return sparse.hstack(blocks, "csc"), names
+
+
+def _features(table: Table, index: int, kept: bool) -> Iterator[Feature | str]:
+    """What one column holds, or else why it holds nothing."""
+    name, cells = table.names[index], table.columns[index]
+    distinct = pd.unique(cells) if cells.dtype == object else ()
+    if len(distinct) and all(cell.casefold() in spellings.MISSING for cell in distinct):
+        yield "empty"
     elif not (name or kept):
-        found["unnamed"].append(index + 1)
-    elif (lists := packed_numbers(table, index)) is not None:
-        found["packed"].append(name)
-        yield from (
-            (f"{name}[{i}]", v, True) for i, v in enumerate(lists.T) if np.isfinite(v).any()
-        )
-    elif (values := numbers(table, index)) is not None:
-        yield name, values, True
-    elif len(set(column)) == 1 and not kept:
-        found["constant"].append(name)
-    elif len(set(column)) > max(len(column) / 2, 20) and not kept:
-        found["free text"].append(name)
+        yield "unnamed"
+    elif (days := spellings.dates(table, index)) is not None:
+        yield Feature(name, days, "dates")
+    elif (lists := spellings.packed_numbers(table, index)) is not None:
+        parts = (Feature(f"{name}[{i}]", values, "packed") for i, values in enumerate(lists.T))
+        yield from (part for part in parts if not np.isnan(part.values).all())
+    elif (values := spellings.numbers(table, index)) is not None:
+        yield "empty" if np.isnan(values).all() else Feature(name, values)
+    elif len(distinct) > max(len(cells) / 2, spellings.MOST_CODES) and not kept:
+        yield "free text"
     else:
-        words = column if kept else np.array(one_spelling(table, index), object)
-        yield name, np.unique(words, return_inverse=True)[1], False
+        codes, found = pd.factorize(cells if kept else spellings.words(table, index), sort=True)
+        flags = [{"false": 0, "true": 1, "": np.nan}.get(word.lower()) for word in found]
+        if None not in flags:
+            yield Feature(name, np.array(flags, float)[codes])
+        else:
+            yield Feature(name, codes, "categories", tuple(found))
 
 
-def _leak(name: str, values: Array, ordered: bool, labels: Labels) -> str:
-    leak = leaks.label_leak(values, labels, ordered)
-    is_id = leak != "copy" and ordered and leaks.is_identifier(name, values)
+def _doubt(feature: Feature, labels: Labels | None) -> str:
+    """The reason to leave a feature out or to point it out, if there is one. Edges have no labels."""
+    if np.nanmin(feature.values) == np.nanmax(feature.values):
+        return "constant"
+    if labels is None and len(feature.categories) > _MOST_EDGE_CATEGORIES:
+        return "wide"
+    leak = label_leak(feature.values, labels, not feature.categories) if labels else ""
+    is_id = leak != "copy" and feature.kind in ("numbers", "packed") and _is_identifier(feature)
     return "identifier" if is_id else leak
 
 
-def _standardised(table: Table, name: str, values: Array) -> Array:
-    if (blank := np.isnan(values)).any():
-        what = f"{name!r} is missing; its mean is used"
-        table.sheet.note_lines(table.lines[blank], what, "missing")
-        values = np.where(blank, values[~blank].mean(), values)
-    flags = ((values == 0) | (values == 1)).all()  # they stay as they are, and so stay sparse
-    return values if flags else (values - values.mean()) / (values.std() or 1)
+def _is_identifier(feature: Feature) -> bool:
+    """Whole numbers that do not repeat, and are named like ids, evenly spaced, or long codes."""
+    given = feature.values[~np.isnan(feature.values)]
+    if (given % 1).any() or len(distinct := np.unique(given)) < max(0.9 * len(given), MIN_LABELLED):
+        return False
+    words = re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", feature.name) or [""]
+    named = words[-1].casefold() in _ID_WORDS or words[0].casefold() == "id"
+    even = len(distinct) == len(feature.values) and np.ptp(np.diff(distinct)) == 0
+    return named or even or 1e8 <= distinct[-1] / 100 < distinct[0]

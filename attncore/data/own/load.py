@@ -1,240 +1,236 @@
-"""A user's files as ``Graphs``, with a note of everything that was assumed or left out."""
+"""A user's files or DataFrames as PyG data, with a note of all that was assumed or left out."""
 
-from __future__ import annotations
-
-import re
-from contextlib import suppress
-from dataclasses import dataclass, replace
-from functools import cached_property
+from collections.abc import Iterable
+from importlib.util import find_spec
+from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+from torch_geometric.data import Data
 
-from attncore.data import splits
-from attncore.data.catalog import Dataset
-from attncore.data.graphs import TRAIN, UNUSED, Array, Graphs, offsets, undirected
-from attncore.data.own.edges import read_edge_sheet, read_edges
-from attncore.data.own.features import read_features
-from attncore.data.own.labels import Labels, read_labels
-from attncore.data.own.masks import read_splits
-from attncore.data.own.sheets import Options, listed
-from attncore.data.own.tables import ID_COLUMNS, SMILES_COLUMNS, Table, read_table
+from attncore.data.graphs import Array, offsets
+from attncore.data.labels import Labels
+from attncore.data.own import features, formats, targets
+from attncore.data.own.edges import distinct_edges, join
+from attncore.data.own.headers import read_table
+from attncore.data.own.options import Options
+from attncore.data.own.sources import Source, key, listed
+from attncore.data.own.tables import INDEX, Table
+from attncore.data.splits import MASKS
 from attncore.errors import UserError, require
 
-if TYPE_CHECKING:
-    from rdkit.Chem import Mol
-
-_GUESS = Options()
-# RDKit would take whatever follows a space or a foreign character for the molecule's name.
-_SMILES = re.compile(r"[!-~]{1,5000}( \|[ -~]*)?")
+Given = str | PathLike[str] | pd.DataFrame
+Column = str | int
+_DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "space": " "}
+_MOST_DENSE = 2**24  # entries of ``x``; a larger one is sparse if nine in ten are 0
 
 
-@dataclass(frozen=True)
-class UserData:
-    """A user's graph or molecules, with their labels and the notes on how they were read."""
+def read(
+    nodes: Given,
+    edges: Given | None = None,
+    *,
+    label: Column,
+    task: str | None = None,
+    group: Column | None = None,
+    id: Column | None = None,
+    source: Column | None = None,
+    target: Column | None = None,
+    ignore: Column | Iterable[Column] = (),
+    keep: Column | Iterable[Column] = (),
+    format: str | Iterable[str] = (),
+    encoding: str | None = None,
+    delimiter: str | Iterable[str] = (),
+    skip_invalid: bool = False,
+) -> Data | list[Data]:
+    """Read an undirected graph as a PyG ``Data``, or molecules as a list of them.
 
-    graphs: Graphs  # not yet split
-    labels: Labels
-    label: str  # the column's name
-    notes: list[str]
-    ids: list[str] | None = None  # of the nodes; molecules have none
-    groups: Array | None = None  # of the molecules; the same number for the same structure
-    parts: Array | None = None  # [splits, items], if the files give their own
+    A column is given by its name, or else by its number from 1. The result's ``notes`` say what
+    was assumed or left out.
 
-    @cached_property
-    def dataset(self) -> Dataset:
-        """With the files' own splits, or else random ones that keep a molecule's rows together."""
-        return splits.as_dataset(self.label, self.graphs, self.parts, self.groups)
-
-    def split(self, number: int) -> Graphs:
-        return self.dataset.in_setting(self.dataset.usual, number)
-
-
-def network(edges: Path, nodes: Path, label: str, options: Options = _GUESS) -> UserData:
-    """One undirected graph, with a label for some or all of its nodes."""
-    table = read_table(nodes, label, options)
-    label_at, ignored = table.place(label), table.places(*options.ignore)
-    if len(table.names) == 1:
-        table = _numbered(table, edges)
-    usual = _usual_id_column(table, label_at)
-    if options.skip_invalid:
-        table = _one_row_each(table, usual)
-    id_at, pairs, edge_notes = _joined(table, edges, usual, label_at)
-    ids, labels = table.text(id_at), read_labels(table, label_at)
-    adjacency = undirected(pairs, len(ids))
-    degree = np.diff(adjacency.indptr)
-    table.sheet.note_lines(table.lines[degree == 1], "kept as a node, although no edge reaches it")
-    parts, in_splits = read_splits(table, {id_at, label_at, *ignored})
-    x = read_features(table, {id_at, label_at, *ignored, *in_splits}, labels)
-    if x is None:
-        table.sheet.note("The nodes have no features, so the models see each node's degree.")
-        x = np.column_stack([np.ones(len(ids)), np.log(degree)]).astype(np.float32)
-    elif x.shape[1] <= 100 or x.nnz > 0.15 * x.shape[0] * x.shape[1]:
-        x = x.toarray()
-    notes = table.sheet.notes + edge_notes + _edge_notes(pairs, (adjacency.nnz - len(ids)) // 2)
-    graphs = Graphs(x, adjacency, offsets([len(ids)]), labels.y, _unsplit(labels), labels.kind)
-    return _checked(table, UserData(graphs, labels, table.names[label_at], notes, ids, parts=parts))
-
-
-def molecules(path: Path, label: str, options: Options = _GUESS) -> UserData:
-    """A graph for each SMILES, with HIV's 75 atom features."""
-    require("molecules", "rdkit")
-    from attncore.data.molecules import as_graphs, featurise
-
-    table = read_table(path, label, options)
-    sheet, names, label_at = table.sheet, table.names, table.place(label)
-    smiles_at = table.place(options.id) if options.id else table.find(*SMILES_COLUMNS)
-    if smiles_at is None and table.header_line == table.lines[0] and len(names) > 1:  # no header
-        smiles_at = int(label_at == 0)
-    if smiles_at is None or smiles_at == label_at:
-        problem = f"there is no column 'smiles' besides the label, among {listed(names, 30)}"
-        raise table.error(f"{problem}; name the molecules' column with --id")
-    table, parsed = _parsed(table, smiles_at)
-    seen: dict[str, int] = {}
-    groups = np.array([seen.setdefault(_structure(each), i) for i, each in enumerate(parsed)])
-    labels = read_labels(table, label_at, groups)
-    skip = {label_at, smiles_at, *table.places(*options.ignore)}
-    parts, in_splits = read_splits(table, skip)
-    if unused := [name for index, name in enumerate(names) if index not in skip | in_splits]:
-        sheet.note(f"Columns not used ({len(unused):,}): {listed(unused)}.")
-    _note_repeats(table, groups, labels, parts)
-    smiles = np.array(table.text(smiles_at), dtype=bytes)
-    arrays = featurise(parsed) | {"y": labels.y, "part": _unsplit(labels), "smiles": smiles}
-    graphs = as_graphs(arrays, labels.kind)
-    data = UserData(graphs, labels, names[label_at], sheet.notes, groups=groups, parts=parts)
-    return _checked(table, data)
+    Args:
+        nodes: a path or a DataFrame, with a row for each node or molecule.
+        edges: a path or a DataFrame. Without it, ``nodes`` is a file that holds both (GraphML,
+            GML, npz or xlsx), or else a table of molecules.
+        label: the column to predict.
+        task: "classification" or "regression", where the labels leave it open.
+        group: a column whose equal values must stay in one part of a split.
+        id: the column of node ids, or of SMILES.
+        source: the column of each edge's first end.
+        target: the column of its other end.
+        ignore: columns of either table that are not features, or not splits.
+        keep: columns to take as they are, although they look like ids or copies of the label.
+        format: an extension that overrules the files' own, or two: the edges', then the nodes'.
+        encoding: of text files, such as "cp1251".
+        delimiter: a character, "tab" or "space", or several to choose from.
+        skip_invalid: go on without the rows that cannot be read, and note them.
+    """
+    columns = {"label": label, "group": group, "id": id, "source": source, "target": target}
+    names: dict[str, Any] = {k: None if v is None else str(v) for k, v in columns.items()}
+    if label is None:
+        raise UserError("give label=, the column to predict")
+    options = Options(
+        **names,
+        task=task,
+        ignore=_several(ignore),
+        keep=_several(keep),
+        format=_several(format),
+        encoding=encoding,
+        delimiter=[_DELIMITER_NAMES.get(each, each) for each in _several(delimiter)],
+        skip_invalid=skip_invalid,
+    )
+    links = Source(_checked(nodes if edges is None else edges), "edges", options)
+    formats.format_of(links)  # refuse it before anything is read
+    table = read_table(Source(_checked(nodes), "nodes", options))
+    return _graph(table, links) if edges is not None or _has_edges(table) else _molecules(table)
 
 
-def _unsplit(labels: Labels) -> Array:
-    return np.where(labels.known, TRAIN, UNUSED).astype(np.int8)
+def _several(given: Any) -> list[str]:
+    many = isinstance(given, Iterable) and not isinstance(given, str)
+    return [str(each) for each in (given if many else [given]) if each is not None]
 
 
-def _checked(table: Table, data: UserData) -> UserData:
-    """The data, if each part of each split has labels to score."""
-    try:
-        data.split(0)
-    except UserError as error:
-        raise UserError(f"{table.sheet.path}: {error}") from error
-    return data
+def _checked(given: object) -> Path | pd.DataFrame:
+    if isinstance(given, str | PathLike):
+        return Path(given).expanduser()
+    if not isinstance(given, pd.DataFrame):
+        raise UserError(f"a table must be a path or a DataFrame, not {type(given).__name__}")
+    return given
 
 
-def _parsed(table: Table, index: int) -> tuple[Table, list[Mol]]:
-    """The rows with a readable SMILES, and their molecules."""
-    from attncore.data.molecules import parse
+def _has_edges(table: Table) -> bool:
+    """Whether the file of this table is a whole graph. A workbook may hold molecules instead."""
+    if (format := formats.format_of(table.source)) != "xlsx":
+        return format in ("graphml", "gml", "npz")
+    sheets = list(map(key, formats.read_workbook(table.source).sheetnames))
+    if "edges" in sheets or len(sheets) == 1 or not find_spec("rdkit"):
+        return len(sheets) > 1
+    from attncore.data.own.smiles import smiles_columns
 
-    cells, sheet = table.text(index), table.sheet
-    parsed = [parse(cell) if _SMILES.fullmatch(cell) else None for cell in cells]
-    bad = [row for row, molecule in enumerate(parsed) if not molecule]
-    more = f" (the unreadable {sheet.unit}s are {listed(table.lines[bad].tolist(), 10)})"
-    for row in bad:
-        problem = f"{listed([cells[row]])} is not a readable SMILES"
-        problem += " of at most 5,000 characters" if len(cells[row]) > 5000 else ""
-        problem += more if len(bad) > 1 else ""
-        sheet.reject(int(table.lines[row]), problem, "skipped, with no readable SMILES")
-    if len(bad) == len(cells):
-        raise table.error(f"column {table.names[index]!r} has no readable SMILES")
-    return table.only(list(map(bool, parsed))), [each for each in parsed if each]
+    return not smiles_columns(table, set())
 
 
-def _structure(molecule: Mol) -> str:
-    """One spelling for all molecules that the models cannot tell apart."""
-    from rdkit import Chem
-
-    plain = Chem.Mol(molecule)
-    for index in range(plain.GetNumAtoms()):
-        plain.GetAtomWithIdx(index).SetAtomMapNum(0)
-    return Chem.MolToSmiles(plain, isomericSmiles=False)
-
-
-def _note_repeats(table: Table, groups: Array, labels: Labels, parts: Array | None) -> None:
-    repeats = groups != np.arange(len(groups))
-    y, first, conflicts = labels.y.ravel(), dict[int, Any](), []
-    for row in np.flatnonzero(labels.known):
-        if first.setdefault(groups[row], y[row]) != y[row]:
-            conflicts.append(int(table.lines[row]))
-    what = f"repeats of an earlier molecule, stereochemistry aside: {repeats.sum()}"
-    what += f"; with a conflicting label: {len(conflicts)}"
-    what += f" ({table.sheet.unit} {listed(conflicts)})" if conflicts else ""
-    if parts is None:
-        what += ". A molecule's rows always share one part of a split"
+def _graph(table: Table, links: Source) -> Data:
+    options, label_at = links.options, table.place(links.options.label)
+    joined = join(table, links, label_at)
+    table, edges, count = joined.nodes, joined.edges, len(joined.nodes.lines)
+    ignored, edges_ignored = _places(options.ignore, table, edges)
+    kept, edges_kept = _places(options.keep, table, edges)
+    labels, parts, groups, used = _targets(table, label_at, {joined.id_at, *ignored}, kept)
+    alone = (
+        np.bincount(joined.pairs[np.ptp(joined.pairs, axis=1) > 0].ravel(), minlength=count) == 0
+    )
+    table.source.note("kept as a node, although no edge reaches it", table.lines[alone])
+    if found := features.read_features(table, used, kept, labels):
+        x, names = features.encoded(found)
     else:
-        what += f"; in another part of your split: {(parts != parts[:, groups]).any(0).sum()}"
-    table.sheet.note_lines(table.lines[repeats], what)
+        table.source.note("the nodes have no features, so the models see only each one's degree")
+        x, names = features.encoded([features.Feature("one", np.ones(count))])
+    pairs, attr, edge_names = distinct_edges(joined, edges_ignored, edges_kept)
+    return Data(
+        x=_tensor(x),
+        **_both_ways(pairs, attr),
+        **_per_row(labels, parts, groups),
+        **_about(table, label_at, labels),
+        feature_names=names,
+        edge_feature_names=edge_names,
+        notes=list(dict.fromkeys(table.source.notes + edges.source.notes)),
+        node_ids=table.text(joined.id_at).tolist(),
+    )
 
 
-def _numbered(table: Table, edges: Path) -> Table:
-    """A lone column of labels, with its rows' numbers as ids: from 0 or 1, as the edges count."""
-    count = len(table.lines)
-    sheet = read_edge_sheet(edges, table.sheet.options, set(map(str, range(count + 1))))
-    used = {cell for row in sheet.rows for cell in row.cells}
-    first = int(str(count) in used)
-    if not {str(first), str(first + count - 1)} <= used:
-        problem = f"the edges do not show whether its {count} rows count from 0 or from 1"
-        raise table.error(f"there is no column of ids, and {problem}; add one")
-    table.sheet.note(f"{table.sheet.path.name} has no ids, so its rows are numbered from {first}.")
-    ids = np.arange(first, first + count).astype(str).astype(object)
-    return replace(table, names=[*table.names, "id"], columns=[*table.columns, ids])
+def _molecules(table: Table) -> list[Data]:
+    require("molecules", "rdkit")
+    from attncore.data import molecules
+    from attncore.data.own import smiles
 
-
-def _usual_id_column(table: Table, label_at: int) -> int:
-    if table.sheet.options.id:
-        if (given := table.place(table.sheet.options.id)) == label_at:
-            raise UserError("--id and --label name the same column")
-        return given
-    found = table.find(*ID_COLUMNS)
-    return int(label_at == 0) if found is None or found == label_at else found
-
-
-def _one_row_each(table: Table, index: int) -> Table:
-    """The table, once each row is known to have an id of its own."""
-    rows, lines = list(zip(table.lines.tolist(), table.text(index), strict=True)), dict[str, int]()
-    for line, name in rows:
-        if not name:
-            table.sheet.reject(line, "the node has no id", "skipped, with no id")
-        elif (first := lines.setdefault(name, line)) != line:
-            problem = f"node {name!r} is repeated from {table.sheet.unit} {first}"
-            advice = "if another column has the ids, name it with --id"
-            table.sheet.reject(line, f"{problem}; {advice}", "skipped, with a repeated id")
-    return table if len(lines) == len(rows) else table.only([lines.get(n) == i for i, n in rows])
-
-
-def _joined(table: Table, path: Path, usual: int, label_at: int) -> tuple[int, Array, list[str]]:
-    """The column whose ids the edges use, the edges as places in it, and the notes on them."""
-    names, options, others = table.names, table.sheet.options, dict[int, list[str]]()
-    for index, column in enumerate(table.columns if not options.id else ()):
-        is_text = column.dtype == object and not re.fullmatch(r"-?\d*[.,]\d.*", column[0])
-        if index not in (usual, label_at) and is_text and len(set(column) - {""}) == len(column):
-            others[index] = table.text(index)
-    sheet = read_edge_sheet(path, options, set(table.text(usual)).union(*others.values()))
-    try:
-        found = {
-            usual: read_edges(sheet, _one_row_each(table, usual).text(usual), table.sheet.path)
-        }
-    except UserError:
-        found = {}
-        for index, ids in others.items():
-            with suppress(UserError):
-                found[index] = read_edges(sheet, ids, table.sheet.path)
-        if not found:
-            raise
-    chosen = next(iter(found))
-    if any(not np.array_equal(pairs, found[chosen][0]) for pairs, _ in found.values()):
-        fitting = listed([names[index] for index in found])
-        raise UserError(f"the ids in {path} fit the columns {fitting}; choose one with --id")
-    ids = table.text(chosen)
-    rivals = [names[i] for i, each in others.items() if each != ids and set(each) == set(ids)]
-    if rivals or not (options.id or chosen == table.find(*ID_COLUMNS)):
-        also = f", although the edges also fit {listed(rivals)}" if rivals else ""
-        where = f"column {chosen + 1}, {names[chosen]!r}{also}"
-        table.sheet.note(f"The node ids are taken from {where}; --id can change that.")
-    return chosen, *found[chosen]
-
-
-def _edge_notes(pairs: Array, distinct: int) -> list[str]:
-    loops = int((pairs[:, 0] == pairs[:, 1]).sum())
-    counts = {
-        "Self loops in the file, not counted as edges because every node gets one": loops,
-        "Edges listed again, either way round, and counted once": len(pairs) - loops - distinct,
+    options, label_at = table.source.options, table.place(table.source.options.label)
+    ignored, kept = _places(options.ignore, table)[0], _places(options.keep, table)[0]
+    if (smiles_at := smiles.smiles_column(table, {label_at, *ignored})) == label_at:
+        raise UserError("the columns given as id= and label= are the same")
+    table, parsed = smiles.parsed(table, smiles_at)
+    labels, parts, groups, used = _targets(table, label_at, {smiles_at, *ignored}, kept)
+    if unused := [name for i, name in enumerate(table.names) if i not in used and name != INDEX]:
+        table.source.note(f"columns not used ({len(unused):,}): {listed(unused)}")
+    same = smiles.structures(table, parsed, labels, parts)
+    per_row = _per_row(labels, parts, same if groups is None else smiles.merged(same, groups))
+    atoms, bonds = molecules.featurise(parsed), molecules.bonds(parsed)
+    shared = _about(table, label_at, labels) | {
+        "feature_names": list(smiles.ATOM_FEATURES),
+        "edge_feature_names": list(molecules.BOND_FEATURES),
+        "notes": table.source.notes,
     }
-    return [f"{what}: {count}." for what, count in counts.items() if count]
+    first_atom, first_bond = offsets(atoms["sizes"]), offsets([m.GetNumBonds() for m in parsed])
+    found = []
+    for row, text in enumerate(table.text(smiles_at)):
+        x, own = (
+            atoms["x"][slice(*first_atom[row : row + 2])],
+            bonds[slice(*first_bond[row : row + 2])],
+        )
+        edges = _both_ways(own[:, :2] - first_atom[row], own[:, 2:].astype(np.float32))
+        mine = {name: values[row : row + 1].clone() for name, values in per_row.items()}
+        found.append(Data(x=torch.from_numpy(x).float(), **edges, **mine, **shared, smiles=text))
+    return found
+
+
+def _places(
+    columns: list[str], table: Table, edges: Table | None = None
+) -> tuple[set[int], set[int]]:
+    """These columns' places in both tables. A number counts the first table's columns."""
+    in_table, in_edges = set[int](), set[int]()
+    for column in columns:
+        found = edges.named(column) if edges else set()
+        in_table |= table.named(column) or (set() if found else {table.place(column)})
+        in_edges |= found
+    return in_table, in_edges
+
+
+def _targets(
+    table: Table, label_at: int, skip: set[int], kept: set[int]
+) -> tuple[Labels, Array | None, Array | None, set[int]]:
+    """The labels, the splits' parts and the groups; and ``skip`` with the columns of those."""
+    labels, groups = targets.read_label(table, label_at, label_at in kept), None
+    skip = {*skip, label_at}
+    if group := table.source.options.group:
+        if (group_at := table.place(group)) == label_at:
+            raise UserError("the columns given as group= and label= are the same")
+        groups, skip = targets.read_groups(table, group_at), {*skip, group_at}
+    parts, in_splits = targets.read_splits(table, skip | kept)
+    return labels, parts, groups, skip | in_splits
+
+
+def _per_row(labels: Labels, parts: Array | None, groups: Array | None) -> dict[str, Tensor]:
+    y = np.where(labels.known, labels.y.ravel(), -1 if labels.classes else np.nan)
+    found = {"y": y.astype(np.int64 if labels.classes else np.float32)}
+    if parts is not None:
+        parts = parts[0] if len(parts) == 1 else parts.T
+        found |= {n: parts == part for n, part in MASKS.items() if n != "val_mask" or part in parts}
+    if groups is not None:
+        found["groups"] = groups.astype(np.int64)
+    return {name: torch.from_numpy(values).contiguous() for name, values in found.items()}
+
+
+def _about(table: Table, label_at: int, labels: Labels) -> dict[str, Any]:
+    task = "classification" if labels.classes else "regression"
+    return {"task": task, "label_name": table.names[label_at], "class_names": list(labels.classes)}
+
+
+def _both_ways(pairs: Array, attr: Array | None) -> dict[str, Tensor]:
+    """``edge_index``, sorted by source and then target, and ``edge_attr`` if there is any."""
+    ends = np.hstack([pairs.T, pairs.T[::-1]])
+    order = np.lexsort(ends[::-1])
+    found = {"edge_index": torch.from_numpy(ends.take(order, axis=1))}
+    if attr is not None:
+        found["edge_attr"] = torch.from_numpy(attr.take(order, axis=0, mode="wrap"))
+    return found
+
+
+def _tensor(x: Any) -> Tensor:
+    if (size := x.shape[0] * x.shape[1]) <= _MOST_DENSE or x.nnz > size / 10:
+        return torch.from_numpy(x.toarray(order="C"))
+    x = x.tocoo()
+    places = np.vstack([x.row, x.col])
+    return torch.sparse_coo_tensor(places, x.data, x.shape, check_invariants=False).coalesce()

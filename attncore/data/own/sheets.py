@@ -1,52 +1,30 @@
-"""Any file as numbered rows of text, and the notes on how it was read."""
+"""Delimited text and workbooks as numbered rows of cells.
+
+Rows stay lists until their layout is known: in an adjacency list, one may be far the longest.
+"""
 
 import csv
 import io
 import re
+import sys
 import unicodedata
-from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
+import pandas as pd
+
 from attncore.data.own import formats
-from attncore.data.own.formats import File, Grid
+from attncore.data.own.limits import check_bytes, check_limit
+from attncore.data.own.sources import Source, key, listed
 from attncore.errors import UserError
 from attncore.files import write_whole
 
-SAMPLE_LINES = 200
+SAMPLE = 200  # rows, by which a layout is judged
+Grid = list[list[str]]
 _DELIMITERS = ("\t", ";", ",", "|", " ")  # a tie goes to the first
-_NOTES_OF_A_KIND = 3
-
-
-@dataclass(frozen=True, kw_only=True)
-class Options:
-    """The user's answers to what would otherwise be guessed. A column is a name or a number."""
-
-    task: str = "auto"
-    formats: Sequence[str] = ()  # one for all files, or the edges' and then the nodes'
-    encoding: str | None = None
-    delimiters: Sequence[str] = ()
-    id: str | None = None
-    source: str | None = None
-    target: str | None = None
-    ignore: Sequence[str] = ()
-    keep: Sequence[str] = ()
-    skip_invalid: bool = False
-
-    def __post_init__(self) -> None:
-        if (self.source is None) != (self.target is None) or (
-            self.source and self.source == self.target
-        ):
-            raise UserError("give --source and --target together, as two different columns")
-        if len(self.formats) > 2:
-            raise UserError("give --format once, or twice: for the edges, then for the nodes")
-
-    def file(self, path: Path, of_nodes: bool) -> File:
-        given = self.formats[-1 if of_nodes else 0] if self.formats else None
-        return File(path, given, self.encoding)
 
 
 class Row(NamedTuple):
@@ -54,96 +32,40 @@ class Row(NamedTuple):
     cells: list[str]  # stripped, without the empty ones at the end
 
 
-@dataclass
-class Sheet:
-    """A file's rows that are not blank."""
-
-    path: Path
-    rows: list[Row]
-    delimiter: str  # empty if the file is not text
-    options: Options
-    remarks: list[tuple[str, str]] = field(default_factory=list)  # each note's kind and words
-    rejected: dict[str, list[int]] = field(default_factory=dict)  # lines, by their fault
-
-    @property
-    def unit(self) -> str:
-        return "line" if self.delimiter else "row"
-
-    @property
-    def notes(self) -> list[str]:
-        """Whatever was assumed or left out; of many notes of one kind, only the first few."""
-        kinds = defaultdict(list)
-        skipped = [("", self._about(lines, what)) for what, lines in self.rejected.items()]
-        for kind, words in [*skipped, *self.remarks]:
-            kinds[kind or words].append(words)
-        for notes in kinds.values():
-            if (more := len(notes) - _NOTES_OF_A_KIND) > 0:
-                del notes[_NOTES_OF_A_KIND:]
-                notes[-1] += f" Notes like this, left out: {more:,}."
-        return [note for notes in kinds.values() for note in notes]
-
-    def note(self, words: str, kind: str = "") -> None:
-        self.remarks.append((kind, words))
-
-    def note_lines(self, lines: Iterable[int], what: str, kind: str = "") -> None:
-        if numbers := list(map(int, lines)):
-            self.note(self._about(numbers, what), kind)
-
-    def error(self, line: int, problem: str) -> UserError:
-        return UserError(f"{self.path}, {self.unit} {line}: {problem}")
-
-    def reject(self, line: int, problem: str, outcome: str) -> None:
-        """Stop at a faulty line, or with ``--skip-invalid`` note the ``outcome``."""
-        if not self.options.skip_invalid:
-            raise self.error(line, f"{problem}; or pass --skip-invalid to go on without it")
-        self.rejected.setdefault(outcome, []).append(line)
-
-    def _about(self, lines: Sequence[int], what: str) -> str:
-        unit = f"{self.unit}s" if len(lines) > 1 else self.unit
-        return f"{self.path.name}, {unit} {listed(lines)}: {what}."
-
-
-def listed(items: Sequence[object], most: int = 5) -> str:
-    """The first few of ``items``, and how many more there are."""
-    shown = (repr(i[:60] + "..." if isinstance(i, str) and i[63:] else i) for i in items[:most])
-    return ", ".join(shown) + (f" and {len(items) - most:,} more" if len(items) > most else "")
-
-
-def key(name: str) -> str:
-    """A column's name without case, spacing, or the marks in ``#id``, ``~from`` and ``:ID``."""
-    return re.sub(r"^[#~:]|[\s_\-]+", "", unicodedata.normalize("NFC", name)).casefold()
-
-
-def read_sheet(
-    path: Path, options: Options, fitting: Callable[[Grid], int], of_nodes: bool
-) -> Sheet:
-    """The table of nodes or molecules, or else of edges.
+def read_rows(source: Source, fitting: Callable[[Grid], int]) -> list[Row]:
+    """The rows that are not blank.
 
     ``fitting`` counts how many of a table's first rows look right. It chooses the separator, or
     the sheet of a workbook.
     """
-    file, sheet = options.file(path, of_nodes), Sheet(path, [], "", options)
-    if file.format in formats.READERS:
-        rows = _chosen(file.grids(of_nodes), sheet, fitting, "nodes" if of_nodes else "edges")
-    else:
-        text, encoding = file.text()
-        if encoding == "cp1252" and not options.encoding:
-            sheet.note(f"{path.name} is read as Windows-1252; --encoding can change that.")
-        text = unicodedata.normalize("NFC", text).replace("\r\n", "\n").replace("\r", "\n")
-        choices = options.delimiters or _DELIMITERS
-        if hint := re.match(r'"?sep=(.)"?[ \t]*(?=\n)', text):  # as Excel writes it
-            text, choices = text[hint.end() :], options.delimiters or [hint[1]]
-        sheet.delimiter = _delimiter(text, choices, fitting)
-        with file.reading():
-            formats.check_limit(text.count("\n"), formats.MAX_ROWS, "lines")
-            widest = formats.MAX_COLUMNS if of_nodes else formats.MAX_ROWS  # a row of sources
-            rows = list(_rows(text, sheet.delimiter, widest, path))
+    read = _from_workbook if (format := formats.format_of(source)) == "xlsx" else _from_text
+    with source.reading(format):
+        rows = read(source, fitting)
     if not rows:
-        raise UserError(f"{path} is empty")
-    if margin := min(next(i for i, cell in enumerate(row.cells) if cell) for row in rows):
-        rows = [Row(row.line, row.cells[margin:]) for row in rows]  # empty columns on the left
-    sheet.rows = rows
-    return sheet
+        raise UserError(f"{source} is empty")
+    if not any(row.cells[0] for row in rows):  # empty columns on the left
+        margin = min(next(i for i, cell in enumerate(row.cells) if cell) for row in rows)
+        rows = [Row(row.line, row.cells[margin:]) for row in rows]
+    return rows
+
+
+def as_text(value: object) -> str:
+    """A value as a CSV file would have it; a whole number has no ``.0``, since it may be an id."""
+    if isinstance(value, str | bytes):
+        text = value if isinstance(value, str) else value.decode(errors="replace")
+        return unicodedata.normalize("NFC", str(text)).strip()
+    if isinstance(value, list | tuple | np.ndarray):
+        return f"[{' '.join(as_text(each) or 'nan' for each in value)}]"
+    if isinstance(value, float | np.floating) and value.is_integer() and abs(value) < 2**53:
+        return str(int(value))
+    return "" if pd.isna(value) else str(value)
+
+
+def trimmed(cells: Iterable[str]) -> list[str]:
+    found = [sys.intern(cell.strip()) for cell in cells]  # ids repeat, and are then stored once
+    while found and not found[-1]:
+        found.pop()
+    return found
 
 
 def write_csv(path: Path, rows: Iterable[Sequence[str]]) -> None:
@@ -159,77 +81,69 @@ def without_formula(text: str) -> str:
     return f"'{text}" if formula and not re.fullmatch(r"-\d+(\.\d+)?", text) else text
 
 
-def _chosen(
-    grids: dict[str, Grid], sheet: Sheet, fitting: Callable[[Grid], int], name: str
-) -> list[Row]:
-    """The rows of the one table that is called ``name``, or else that fits."""
-    tables = {}
-    for title, grid in grids.items():
-        tidy = (_trimmed(unicodedata.normalize("NFC", cell) for cell in row) for row in grid)
-        if rows := [Row(line, cells) for line, cells in enumerate(tidy, 1) if cells]:
-            tables[title] = rows
-    if len(tables) < 2:
-        return next(iter(tables.values()), [])
-    fit = [t for t, rows in tables.items() if fitting([r.cells for r in rows[:SAMPLE_LINES]])]
-    titles = [title for title in tables if key(title) == name] or fit or list(tables)[:1]
+def _from_workbook(source: Source, fitting: Callable[[Grid], int]) -> list[Row]:
+    """The rows of the sheet that is called "nodes" or "edges", or else of the one that fits."""
+    sheets, count, size = dict[str, list[Row]](), 0, 0
+    for sheet in formats.read_workbook(source).worksheets:
+        sheet.reset_dimensions()  # or one far-off cell would pad every row
+        for line, values in enumerate(sheet.iter_rows(values_only=True), 1):
+            check_limit(count := count + max(len(values), 1), "cells")
+            if cells := trimmed(map(as_text, values)):
+                check_bytes(size := size + sum(map(len, cells)))  # they may be stored once
+                sheets.setdefault(sheet.title, []).append(Row(line, cells))
+    if len(sheets) < 2:
+        return next(iter(sheets.values()), [])
+    fit = [title for title, rows in sheets.items() if fitting([r.cells for r in rows[:SAMPLE]])]
+    titles = [title for title in sheets if key(title) == source.holds] or fit or list(sheets)[:1]
     if len(titles) > 1:
-        raise UserError(
-            f"{sheet.path} has the sheets {listed(titles)}; call the right one {name!r}"
-        )
-    sheet.note(f"{sheet.path.name}: the sheet {titles[0]!r} is read.")
-    return tables[titles[0]]
+        raise UserError(f"it has the sheets {listed(titles)}; call the right one {source.holds!r}")
+    source.note(f"the sheet {titles[0]!r} is read")
+    return sheets[titles[0]]
 
 
-def _trimmed(record: Iterable[str]) -> list[str]:
-    cells = [cell.strip() for cell in record]
-    while cells and not cells[-1]:
-        cells.pop()
-    return cells
+def _from_text(source: Source, fitting: Callable[[Grid], int]) -> list[Row]:
+    text = re.sub(r"\r\n?", "\n", unicodedata.normalize("NFC", formats.read_text(source)))
+    check_limit(text.count("\n"), "rows")
+    text = re.sub(r"(?m)^```\w*[ \t]*$", "", text)  # the fence round a pasted table
+    choices = source.options.delimiter or _DELIMITERS
+    if hint := re.match(r'"?sep=(.)"?[ \t]*(?=\n)', text):  # as Excel writes it
+        text, choices = text[hint.end() :], source.options.delimiter or [hint[1]]
+    source.delimiter = delimiter = _delimiter(text, choices, fitting)
+    widest = "columns" if source.holds == "nodes" else "rows"  # edges may be two long rows
 
-
-def _lines(text: str) -> Iterator[str]:
-    return (match[0] for match in re.finditer(r".*\n|.+", text))
-
-
-def _rows(text: str, delimiter: str, widest: int, path: Path) -> Iterator[Row]:
     def tidy(line: str) -> str:
-        formats.check_limit(line.count(delimiter), widest, "columns")
-        if line[:1] == "`" and re.fullmatch(r"```\w*\s*", line):  # the fence round a pasted table
-            return "\n"
+        check_limit(line.count(delimiter), widest)
         if line.lstrip().startswith("#") and line.count('"') % 2:  # a comment opens no quote
             line = line.replace('"', "'")
         if delimiter == " ":
             return line.strip(" \t").replace("\t", " ")
         return re.sub(rf'" +(?=[{re.escape(delimiter)}\n]|$)', '"', line) if '" ' in line else line
 
-    lines = map(tidy, _lines(text))
+    lines, rows, line = map(tidy, _lines(text)), [], 1
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
-    line = 1
     try:
         for record in reader:
-            if cells := _trimmed(record):
-                yield Row(line, cells)
+            if cells := trimmed(record):
+                rows.append(Row(line, cells))
             line = reader.line_num + 1
     except csv.Error as error:
-        raise UserError(
-            f"{path}, line {line}: its quotes do not match, or a cell is huge ({error})"
-        ) from error
+        raise source.error(f"its quotes do not match, or a cell is huge ({error})", line) from error
+    return rows
+
+
+def _lines(text: str) -> Iterator[str]:
+    return (match[0] for match in re.finditer(r".*\n|.+", text))
 
 
 def _delimiter(text: str, choices: Sequence[str], fitting: Callable[[Grid], int]) -> str:
-    lines = (line.strip("\n") for line in _lines(text[: 2**24]))
-    sample = list(islice((line for line in lines if line.strip(" \t,;|")), SAMPLE_LINES))
+    lines = (line for line in _lines(text[: 2**24]) if line.strip(" \t\n,;|"))
+    sample = [line[:100_000] for line in islice(lines, SAMPLE)]
 
     def merit(delimiter: str) -> tuple[int, int]:
-        split = []
-        for line in sample:
-            line = line.strip().replace("\t", " ") if delimiter == " " else line
-            cells = next(
-                csv.reader([line[:100_000]], delimiter=delimiter, skipinitialspace=True), []
-            )
-            split.append([cell.strip() for cell in cells])
-        found = fitting(split)
+        spaced = (line.strip().replace("\t", " ") if delimiter == " " else line for line in sample)
+        split = (csv.reader([line], delimiter=delimiter, skipinitialspace=True) for line in spaced)
+        found = fitting(grid := [[cell.strip() for cell in next(each, [])] for each in split])
         # If nothing makes sense, the likeliest separator gives the best error message.
-        return found, 0 if found else sum(len(cells) > 1 for cells in split)
+        return found, 0 if found else sum(len(cells) > 1 for cells in grid)
 
     return max(choices, key=merit)

@@ -1,7 +1,6 @@
 import pytest
 
-from attncore.data.own import load
-from attncore.data.own.sheets import Options
+from attncore.data.own.load import read
 
 
 @pytest.fixture
@@ -16,6 +15,6 @@ def ring(tmp_path):
         for (name, content), extension in zip(files.items(), kinds.split(), strict=True):
             files[name] = tmp_path / f"{name}.{extension}"
             files[name].write_bytes(content.encode() if isinstance(content, str) else content)
-        return load.network(*files.values(), label, Options(**options))
+        return read(**files, label=label, **options)
 
     return call

@@ -4,8 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from attncore.data.own import load
-from attncore.data.own.sheets import Options
+from attncore.data.own.load import read
 from attncore.errors import UserError
 
 RNG = np.random.RandomState(0)
@@ -22,15 +21,20 @@ def table(label=Y, header=True, **columns):
 def test_a_class_spelled_another_way(ring, odd):
     nodes = table(["dark red", "blue"] * 14 + [odd, "blue"])
     data = ring(nodes=nodes)
-    assert data.labels.classes == ("blue", "dark red") and "line 30: " in data.notes[0]
-    assert odd in ring(nodes=nodes, keep=["class"]).labels.classes
+    assert data.class_names == ["blue", "dark red"] and "line 30: " in data.notes[0]
+    assert odd in ring(nodes=nodes, keep=["class"]).class_names
 
 
 def test_classes_that_differ_only_in_case_or_may_be_slips(ring):
-    assert ring(nodes=table(["AA", "Aa", "aa"] * 10)).labels.classes == ("AA", "Aa", "aa")
+    assert ring(nodes=table(["AA", "Aa", "aa"] * 10)).class_names == ["AA", "Aa", "aa"]
     slip = ring(nodes=table(["red", "blue"] * 14 + ["rde", "blue"]))
     assert "line 30: 'rde' is taken as a class" in slip.notes[0]
-    assert "'-1' is taken as a class" in ring(nodes=table(Y - 1)).notes[0]
+
+
+def test_a_lone_minus_one_is_no_label_unless_the_column_is_kept(ring):
+    data = ring(nodes=table(Y - 1))
+    assert data.y.tolist() == (Y - 1).tolist() and "no label ('-1')" in data.notes[0]
+    assert "'-1' is taken as a class" in ring(nodes=table(Y - 1), keep="class").notes[0]
 
 
 @pytest.mark.parametrize("classes", [("1", "2"), ("red", "white")])
@@ -38,9 +42,9 @@ def test_classes_that_differ_only_in_case_or_may_be_slips(ring):
 def test_words_for_no_label(ring, classes, word):
     nodes = table([*classes, word] * 10)
     data = ring(nodes=nodes)
-    assert (data.labels.classes, data.labels.known.sum()) == (classes, 20)
+    assert (data.class_names, (data.y >= 0).sum()) == (list(classes), 20)
     assert f"no label ({word!r})" in data.notes[0]
-    assert ring(nodes=nodes, keep=["class"]).labels.known.all()
+    assert (ring(nodes=nodes, keep=["class"]).y >= 0).all()
 
 
 @pytest.mark.parametrize(
@@ -61,9 +65,9 @@ def test_words_for_no_label(ring, classes, word):
 def test_identifiers_and_copies_of_the_label_are_left_out(ring, name, values, label):
     nodes = table(label, **{name: values})
     data = ring(nodes=nodes)
-    assert data.graphs.x.ravel() == pytest.approx(STANDARD, abs=1e-6)
-    assert any(note.startswith("Left out") and repr(name) in note for note in data.notes)
-    assert ring(nodes=nodes, keep=[name]).graphs.x.shape[1] > 1
+    assert data.x.numpy().ravel() == pytest.approx(STANDARD, abs=1e-6)
+    assert any("left out" in note and repr(name) in note for note in data.notes)
+    assert ring(nodes=nodes, keep=[name]).x.shape[1] > 1
 
 
 def test_ordinary_columns_stay_and_suspicious_ones_get_a_note(ring):
@@ -71,10 +75,10 @@ def test_ordinary_columns_stay_and_suspicious_ones_get_a_note(ring):
     data = ring(
         nodes=table(population=RNG.permutation(10**6)[:30], paid=np.arange(30) ** 2, **columns)
     )
-    assert data.graphs.x.shape[1] == 153 and not data.notes
+    assert data.x.shape[1] == 153 and not data.notes
     nodes = table(score=Y + RNG.rand(30), guess=np.where(np.arange(30) == 4, 0, Y))
     assert "nearly gives the label: 'score', 'guess'" in ring(nodes=nodes).notes[0]
-    assert ring(nodes=nodes, ignore=["score", "4"]).graphs.x.shape[1] == 1
+    assert ring(nodes=nodes, ignore=["score", "4"]).x.shape[1] == 1
     with pytest.raises(UserError, match="there is no column 'scor'"):
         ring(nodes=nodes, ignore=["scor"])
 
@@ -83,7 +87,7 @@ def test_ordinary_columns_stay_and_suspicious_ones_get_a_note(ring):
 def test_features_packed_into_one_cell(ring, form):
     flags = RNG.randint(2, size=(30, 2))
     cells = [form.format(x, *row) for x, row in zip(X, flags, strict=True)]
-    found = ring(nodes=table(x=cells)).graphs.x
+    found = ring(nodes=table(x=cells)).x.numpy()
     assert found == pytest.approx(np.column_stack([STANDARD, flags]), abs=1e-6)
     with pytest.raises(UserError, match="line 31: column 'x' lists 3 numbers in other rows"):
         ring(nodes=table(x=[*cells[:-1], "1 0"]))
@@ -93,14 +97,14 @@ def test_features_packed_into_one_cell(ring, form):
 @pytest.mark.parametrize("header", [False, True])
 def test_a_label_by_its_number(ring, label, header):
     data = ring(nodes=table(label, header), label="3")
-    assert data.labels.y.tolist() == Y.tolist()
-    assert data.graphs.x.ravel() == pytest.approx(STANDARD, abs=1e-6)
+    assert data.y.tolist() == Y.tolist()
+    assert data.x.numpy().ravel() == pytest.approx(STANDARD, abs=1e-6)
 
 
 @pytest.mark.parametrize(("header", "label"), [("0,1,2", "2"), ("gene,2019,2020", "2020")])
 def test_a_number_that_is_a_columns_name_means_that_column(ring, header, label):
     data = ring(nodes=f"{header}\n{table(header=False)}", label=label)
-    assert data.labels.y.tolist() == Y.tolist()
+    assert data.y.tolist() == Y.tolist()
 
 
 def test_notes_stay_short(ring):
@@ -113,25 +117,23 @@ def test_notes_stay_short(ring):
 def molecules(folder, more, **options):
     rows = [(f"{'C' * n}{end}", y) for n in range(1, 11) for y, end in enumerate("NO")] + more
     pd.DataFrame(rows, columns=["smiles", "y"]).to_csv(folder / "m.csv", index=False)
-    return load.molecules(folder / "m.csv", "y", Options(**options))
+    return read(folder / "m.csv", label="y", **options)
 
 
-def test_a_molecule_is_in_one_part_however_it_is_spelled(tmp_path):
+def test_a_molecule_is_in_one_group_however_it_is_spelled(tmp_path):
     again = [("OCC", 1), ("C(O)C", 0), ("[CH3:1]N", 0), ("C[C@H](N)O", 1), ("C[C@@H](N)O", 1)]
     data = molecules(tmp_path, again)
-    assert "aside: 4; with a conflicting label: 1 (line 23)" in data.notes[0]
-    parts = np.array([data.split(seed).part for seed in range(20)])
-    assert np.array_equal(parts[:, [20, 21, 22, 23]], parts[:, [3, 3, 0, 24]])
-    assert set(parts[:, 3]) == {0, 1, 2}
+    assert "aside: 4; with a conflicting label: 1 (line 23)" in data[0].notes[0]
+    assert [each.groups.item() for each in data] == [*range(20), 3, 3, 0, 20, 20]
 
 
 def test_unreadable_molecules_can_be_skipped(tmp_path):
     more = [("", 1), ("C1CC", 0), ("S", 0)]
-    with pytest.raises(UserError, match=r"lines are 22, 23.*--skip-invalid"):
+    with pytest.raises(UserError, match=r"lines are 22, 23.*skip_invalid=True"):
         molecules(tmp_path, more)
     data = molecules(tmp_path, more, skip_invalid=True)
-    assert data.labels.y.ravel().tolist() == [0, 1] * 10 + [0]
-    assert "lines 22, 23: skipped" in data.notes[0]
+    assert [each.y.item() for each in data] == [0, 1] * 10 + [0]
+    assert "lines 22, 23: skipped" in data[0].notes[0]
 
 
 def test_labels_that_are_only_bounds_get_a_note(ring):
@@ -163,22 +165,27 @@ MASKS = {"train_mask": PARTS == 0, "Val Mask": PARTS == 1, "test_mask": PARTS ==
 )
 def test_a_tables_own_splits_are_used_and_are_no_features(ring, columns, count):
     data = ring(nodes=table(**columns))
-    assert data.dataset.splits == count and data.graphs.x.shape[1] == 1
-    assert [data.split(n).part.tolist() for n in range(count)] == PARTS[:count].tolist()
-    assert ring(nodes=table(**columns), ignore=list(columns)).dataset.splits is None
+    assert data.x.shape[1] == 1
+    for part, mask in enumerate([data.train_mask, data.val_mask, data.test_mask]):
+        assert np.array_equal(mask, (PARTS[:count] == part).T.squeeze())
+    assert "train_mask" not in ring(nodes=table(**columns), ignore=list(columns))
 
 
 def test_columns_that_only_resemble_a_split_are_features(ring):
     data = ring(nodes=table(test=PARTS[0] % 2, travel=np.array(["train", "bus", "car"])[PARTS[1]]))
-    assert data.dataset.splits is None and data.graphs.x.shape[1] == 5
-    assert "'split' does not say train and test" in ring(nodes=table(split=PARTS[0])).notes[0]
+    assert "train_mask" not in data and data.x.shape[1] == 5
+
+
+def test_a_split_without_validation_has_no_such_mask(ring):
+    data = ring(nodes=table(split=WORDS[PARTS[0] % 2 * 2]))
+    assert "val_mask" not in data and (data.train_mask ^ data.test_mask).all()
 
 
 @pytest.mark.parametrize(
     ("columns", "message"),
     [
         ({"split": np.array(["train", "val", "tset"])[PARTS[0]]}, "'split' has 'tset'"),
-        ({"split": WORDS[PARTS[0] % 2]}, "nodes.csv: its test part has no label"),
+        ({"split": PARTS[0]}, "nodes.csv: 'split' .* cannot be read as a split"),
         ({"train_mask": PARTS[0] < 2, "test_mask": PARTS[0] > 0}, "nodes.csv.*masks overlap"),
         ({"train_mask": PARTS[0]}, "must hold only 0 and 1"),
     ],
@@ -194,7 +201,7 @@ def test_a_lone_column_of_labels_is_numbered_as_the_edges_are(ring, first, heade
     path = [f"{i + first}, {i + first + 1}\n" for i in range(29)]
     labels = header + "".join(f"{y}\n" for y in Y)
     data = ring("".join(path), labels, label)
-    assert data.ids[0] == str(first) and data.labels.y.tolist() == Y.tolist()
-    assert data.graphs.degree.tolist() == [2, *[3] * 28, 2]
+    assert data.node_ids[0] == str(first) and data.y.tolist() == Y.tolist()
+    assert data.edge_index[0].bincount().tolist() == [1, *[2] * 28, 1]
     with pytest.raises(UserError, match="count from 0 or from 1"):
         ring("".join(path[1:-1]), labels, label)

@@ -9,6 +9,7 @@ from attncore.errors import UserError
 PAIRS = np.array([(i, (i + d) % 30) for i in range(30) for d in (4, 1)])
 MATRIX = np.zeros((30, 30), int)
 MATRIX[tuple(PAIRS.T)] = 1
+BOTH_WAYS = np.nonzero(MATRIX + MATRIX.T)
 SHUFFLED = np.random.RandomState(0).permutation(30)
 LABELLED = pd.DataFrame(MATRIX).iloc[SHUFFLED, SHUFFLED]
 
@@ -54,8 +55,7 @@ FORMS = {
 
 @pytest.mark.parametrize("form", FORMS)
 def test_every_shape_gives_the_same_graph(ring, form):
-    found = ring(FORMS[form]).graphs.adjacency.toarray()
-    assert np.array_equal(found, MATRIX + MATRIX.T + np.eye(30))
+    assert np.array_equal(ring(FORMS[form]).edge_index.unique(dim=1), BOTH_WAYS)
 
 
 @pytest.mark.parametrize(
@@ -82,19 +82,18 @@ def test_a_doubtful_shape_is_refused(ring, edges, message):
             lines(([i, "binds", *neighbours(i)] for i in range(30)), "\t") + "7\n",
             {"kinds": "sif csv"},
         ),
-        (lines([a, "pp", b] for a, b in PAIRS), {"formats": ["sif", "csv"]}),
+        (lines([a, "pp", b] for a, b in PAIRS), {"format": ["sif", "csv"]}),
         (lines([a, "pp", b] for a, b in PAIRS), {"source": "1", "target": "3"}),
         ("w y x\n" + lines([3, b, a] for a, b in PAIRS), {"source": "3", "target": "2"}),
         ("to,Y,X\n" + lines(([3, *p] for p in PAIRS), ","), {"source": "x", "target": "y"}),
     ],
 )
 def test_ends_in_other_columns(ring, edges, options):
-    found = ring(edges, **options).graphs.adjacency.toarray()
-    assert np.array_equal(found, MATRIX + MATRIX.T + np.eye(30))
+    assert np.array_equal(ring(edges, **options).edge_index, BOTH_WAYS)
 
 
 def test_ends_that_are_not_found_are_explained(ring):
-    with pytest.raises(UserError, match=r"'pp' is not in .* give --source and --target"):
+    with pytest.raises(UserError, match=r"'pp' is not in .* give source= and target="):
         ring(lines(([a, "pp", b] for a, b in PAIRS), ","))
     with pytest.raises(UserError, match="no header has the columns 'x' and 'y'"):
         ring(source="x", target="y")
@@ -108,18 +107,18 @@ def nodes(**columns):
 
 def test_the_ids_come_from_the_column_that_the_edges_use(ring):
     data = ring(nodes=nodes(id=np.arange(30) * 7 + 1, code=SHUFFLED))
-    assert data.ids == list(map(str, SHUFFLED)) and "column 2, 'code'" in data.notes[0]
-    with pytest.raises(UserError, match="fit the columns 'one', 'two'; choose one with --id"):
+    assert data.node_ids == list(map(str, SHUFFLED)) and "column 2, 'code'" in data.notes[0]
+    with pytest.raises(UserError, match="fit the columns 'one', 'two'; choose one with id="):
         ring(nodes=nodes(id=range(100, 130), one=SHUFFLED, two=range(30)))
     both = nodes(id=range(30), code=SHUFFLED)
     assert "also fit 'code'" in ring(nodes=both).notes[0]
-    assert ring(nodes=both, id="code").ids == list(map(str, SHUFFLED))
+    assert ring(nodes=both, id="code").node_ids == list(map(str, SHUFFLED))
 
 
 def test_invalid_lines_can_be_skipped_but_not_most(ring):
     edges, table = lines(PAIRS) + "3 ghost\n5\n", nodes(id=range(30)) + "3,b\n,a\n31,a,b\n"
     data = ring(edges, table, skip_invalid=True)
-    assert (data.graphs.adjacency != ring().graphs.adjacency).nnz == 0
+    assert np.array_equal(data.edge_index, BOTH_WAYS)
     for words in ("lines 61, 62: skipped", "32: skipped", "33: skipped", "34: skipped"):
         assert words in " ".join(data.notes)
     with pytest.raises(UserError, match="most edges do not join two nodes"):

@@ -13,7 +13,7 @@ from pyarrow import parquet as pq
 from scipy import sparse
 
 from attncore import errors
-from attncore.data.own import formats
+from attncore.data.own import limits
 from attncore.errors import UserError
 
 RNG = np.random.RandomState(0)
@@ -82,19 +82,19 @@ FILES = {  # by their two extensions
 @pytest.mark.parametrize("kinds", FILES)
 @pytest.mark.parametrize("misnamed", [False, True])
 def test_each_format_gives_the_same_data(ring, kinds, misnamed):
-    options = {"kinds": "xml dat", "formats": kinds.split()} if misnamed else {"kinds": kinds}
+    options = {"kinds": "xml dat", "format": kinds.split()} if misnamed else {"kinds": kinds}
     data = ring(*FILES[kinds](), **options)
-    order = np.argsort(list(map(int, data.ids)))
-    assert (data.graphs.adjacency[order][:, order] != ring().graphs.adjacency).nnz == 0
-    columns = np.array(sorted(data.graphs.x[order].T.tolist(), reverse=True))
+    order = np.argsort(numbers := np.array(data.node_ids, int))
+    assert sorted(numbers[data.edge_index.T].tolist()) == ring().edge_index.T.tolist()
+    columns = np.array(sorted(data.x.numpy()[order].T.tolist(), reverse=True))
     assert columns == pytest.approx(((X - X.mean(0)) / X.std(0)).T, abs=1e-5)
-    assert data.labels.y[order].tolist() == NODES["class"].tolist()
+    assert data.y[order].tolist() == NODES["class"].tolist()
 
 
 @pytest.mark.parametrize("encoding", ["latin-1", "utf-8"])
 def test_gml_in_its_own_encoding_or_in_utf_8(ring, encoding):
     text = GML.decode().replace("class 0", 'class "Genève"').encode(encoding)
-    assert ring(text, text, kinds="gml gml").labels.classes == ("1", "2", "Genève")
+    assert ring(text, text, kinds="gml gml").class_names == ["1", "2", "Genève"]
 
 
 @pytest.mark.parametrize(
@@ -103,21 +103,21 @@ def test_gml_in_its_own_encoding_or_in_utf_8(ring, encoding):
 def test_an_archives_masks_give_all_its_splits(ring, form):
     parts = np.array([np.random.RandomState(seed).permutation(30) % 3 for seed in range(4)])
     masks = {f"{name}_masks": form(parts == i) for i, name in enumerate(["train", "val", "test"])}
-    files = [npz(edges=EDGES, edge_attr=np.ones(60), **ARRAYS, **masks)] * 2
+    files = [npz(edges=EDGES, extra=np.ones(60), **ARRAYS, **masks)] * 2
     data = ring(*files, kinds="npz npz")
-    assert data.dataset.splits == 4 and data.graphs.x.shape == (30, 2)
-    assert [data.split(number).part.tolist() for number in range(4)] == parts.tolist()
-    assert "not used: 'edge_attr'" in data.notes[0]
-    assert ring(*files, kinds="npz npz", ignore=list(masks)).dataset.splits is None
+    assert data.x.shape == (30, 2) and "not used: 'extra'" in data.notes[0]
+    assert np.array_equal([data.train_mask, data.val_mask], [parts.T == 0, parts.T == 1])
+    assert "train_mask" not in ring(*files, kinds="npz npz", ignore=list(masks))
 
 
 @pytest.mark.parametrize(
     ("kind", "content", "message"),
     [
         ("json", '{"nodes": [], "links": []}', ".json files are not read; save it as one of"),
+        ("net", "*Vertices 30", ".net files are not read"),
         ("mtx.gz", "29 29 2", ".mtx files are not read"),
         ("bin", pickle.dumps([1]), "is not text"),
-        ("csv", workbook(a=EDGES), "give --format"),
+        ("csv", workbook(a=EDGES), "give format="),
         ("csv.gz", gzip.compress(b"1,2\n" * 99)[:-9], "as csv.gz: Compressed file ended"),
         ("xlsx", zipped("xl/workbook.xml"), "as xlsx: "),
         ("graphml", "<graphml><graph>", "as graphml: no element found"),
@@ -151,20 +151,20 @@ def test_a_missing_library_names_the_extra(ring, monkeypatch):
         ("parquet", EDGES.to_parquet(), "100 cells"),
         ("xlsx", workbook(a=EDGES), "100 cells"),
         ("npz", npz(edges=EDGES), "100 cells"),
-        ("npz", npz(adj=np.ones((30, 30))), "500 edges"),
-        ("csv", "1,2\n" * 501, "500 lines"),
+        ("npz", npz(adj=np.ones((30, 30))), "500 rows"),
+        ("csv", "1,2\n" * 501, "500 rows"),
     ],
     ids=lambda value: value[:12] if isinstance(value, str) else "",
 )
 def test_limits(ring, monkeypatch, kind, content, limit):
-    for name, value in {"MAX_BYTES": 2**20, "MAX_CELLS": 100, "MAX_ROWS": 500}.items():
-        monkeypatch.setattr(formats, name, value)
+    for name, value in {"MB": 1, "cells": 100, "rows": 500}.items():
+        monkeypatch.setitem(limits.LIMITS, name, value)
     with pytest.raises(UserError, match=f"limit of {limit}"):
         ring(content, kinds=f"{kind} csv")
 
 
 def test_text_that_is_stored_once_counts_each_time(ring, monkeypatch):
-    monkeypatch.setattr(formats, "MAX_BYTES", 2**20)
+    monkeypatch.setitem(limits.LIMITS, "MB", 1)
     key = b'<key id="k" for="node" attr.name="k" attr.type="string"><default>%s</default></key>'
     nodes = GRAPHML.replace(b"<graph ", key % (b"x" * 2**16) + b"<graph ")
     with pytest.raises(UserError, match="limit of 1 MB"):
@@ -182,21 +182,21 @@ def classes(*names):
 
 def test_another_code_page_must_be_named(ring):
     nodes = classes("север", "юг").encode("cp1251")
-    with pytest.raises(UserError, match="--encoding"):
+    with pytest.raises(UserError, match="encoding="):
         ring(nodes=nodes)
-    assert ring(nodes=nodes, encoding="cp1251").labels.classes == ("север", "юг")
+    assert ring(nodes=nodes, encoding="cp1251").class_names == ["север", "юг"]
     for wrong in ("utf-8", "klingon", "rot13"):
-        with pytest.raises(UserError, match=f"with --encoding {wrong}"):
+        with pytest.raises(UserError, match=f'with encoding="{wrong}"'):
             ring(nodes=nodes, encoding=wrong)
 
 
 def test_utf_8_is_not_taken_for_windows_1252_which_gets_a_note(ring):
-    assert "€5" in ring(nodes=classes("a", "b").replace("29,b", "29,€5")).labels.classes
+    assert "€5" in ring(nodes=classes("a", "b").replace("29,b", "29,€5")).class_names
     assert "Windows-1252" in ring(nodes=classes("Köln", "Genève").encode("cp1252")).notes[0]
 
 
 def test_any_delimiter_can_be_given(ring):
     nodes = classes("a b", "c").replace(",", "^")
-    with pytest.raises(UserError, match="--delimiter"):
+    with pytest.raises(UserError, match="delimiter="):
         ring(nodes=nodes.replace(" ", ""))
-    assert ring(nodes=nodes, delimiters="^,").labels.classes == ("a b", "c")
+    assert ring(nodes=nodes, delimiter=["^", ","]).class_names == ["a b", "c"]

@@ -61,16 +61,14 @@ def read(tmp_path):
         for name, content in (("edges", edges or text(EDGES)), ("nodes", nodes or text(NODES))):
             raw = content.encode() if isinstance(content, str) else content
             (tmp_path / f"{name}.csv").write_bytes(raw)
-        return load.network(
-            tmp_path / "edges.csv", tmp_path / "nodes.csv", label, sheets.Options(**options)
-        )
+        return load.read(tmp_path / "nodes.csv", tmp_path / "edges.csv", label=label, **options)
 
     return call
 
 
 def contents(own):
-    columns = sorted(own.graphs.x.T.round(5).tolist())
-    return own.ids, own.graphs.adjacency.toarray().tolist(), columns, own.split(0).part.tolist()
+    columns = sorted(own.x.numpy().T.round(5).tolist())
+    return own.node_ids, own.edge_index.tolist(), columns, own.y.tolist()
 
 
 def with_column(values, name="size"):
@@ -81,11 +79,12 @@ def with_column(values, name="size"):
 
 def test_the_clean_files(read):
     own = read()
-    assert own.ids == IDS and own.graphs.adjacency.nnz == 20 + 2 * 19
-    assert own.labels.classes == ("a", "b", "c") and own.labels.known.sum() == 19
-    assert own.graphs.x[:, 0] == pytest.approx((np.arange(20) - 9.5) / np.arange(20).std())
-    assert own.graphs.x[:2, 1:].tolist() == [[0, 1], [1, 0]]
-    assert np.bincount(own.split(0).part + 1).tolist() == [1, 11, 4, 4]
+    assert own.node_ids == IDS and own.num_edges == 2 * 19 and own.edge_attr is None
+    assert own.class_names == ["a", "b", "c"] and own.y.tolist() == [0, 1, 2] * 6 + [0, -1]
+    assert own.x.numpy()[:, 0] == pytest.approx((np.arange(20) - 9.5) / np.arange(20).std())
+    assert own.x.numpy()[:2, 1:].tolist() == [[0, 1], [1, 0]]
+    assert own.feature_names == ["size", "colour=blue", "colour=red"]
+    assert (own.task, own.label_name) == ("classification", "class") and own.validate()
     assert any("line 21: no label" in note for note in own.notes)
 
 
@@ -132,40 +131,38 @@ def test_edge_lists(read, edges):
 )
 def test_numbers(read, spelled):
     values = np.arange(20) ** 3 - 1200.5
-    labels = read(nodes=with_column(map(spelled, values), "class")).labels
-    assert labels.kind == "regression"
-    assert labels.y[:, 0] * labels.scale == pytest.approx(values - values.mean(), abs=0.01)
+    own = read(nodes=with_column(map(spelled, values), "class"))
+    assert own.task == "regression" and own.y.numpy() == pytest.approx(values, abs=0.01)
 
 
 def test_the_task(read):
     numbered = with_column([["1", "2.0", "2", "3"][i % 4] for i in range(20)], "class")
-    assert read(nodes=numbered).labels.classes == ("1", "2", "3")
-    assert read(nodes=numbered, task="regression").labels.kind == "regression"
-    regions = read(nodes=with_column(["EU", "NA"] * 10, "class")).labels
-    assert (regions.kind, regions.classes) == ("binary", ("EU", "NA"))
+    assert read(nodes=numbered).class_names == ["1", "2", "3"]
+    assert read(nodes=numbered, task="regression").task == "regression"
+    assert read(nodes=with_column(["EU", "NA"] * 10, "class")).class_names == ["EU", "NA"]
 
 
 @pytest.mark.parametrize(
     ("classes", "task"),
     [
-        (("Mild", "None", "Severe"), "auto"),
-        (("+", "-"), "auto"),
-        (("class", "other"), "auto"),
-        (("1000001", "1000002", "1000003"), "auto"),
+        (("Mild", "None", "Severe"), None),
+        (("+", "-"), None),
+        (("class", "other"), None),
+        (("1000001", "1000002", "1000003"), None),
         (("1.1", "1.10", "1.2"), "classification"),
     ],
 )
 def test_classes_keep_their_names(read, classes, task):
     nodes = with_column((classes * 10)[:20], "class").replace("class\n", "class\tremark\n", 1)
-    assert read(nodes=nodes, task=task).labels.classes == classes
+    assert read(nodes=nodes, task=task).class_names == list(classes)
 
 
 def test_an_ambiguous_column_follows_the_other_numbers(read):
     values = np.arange(20) * 700
     labels = [f"{value:,}".replace(",", ".") for value in values]
     own = read(nodes=re.sub(r"(\d)\.(\d)\t", r"\1,\2\t", with_column(labels, "class")))
-    assert own.labels.scale == pytest.approx(values.std())
-    assert "In column 'class', 1.400 is read as 1400." in own.notes
+    assert own.y.tolist() == values.tolist()
+    assert "nodes.csv: in column 'class', 1.400 is read as 1400." in own.notes
 
 
 def test_unknown_names_under_a_header_are_not_taken_for_titles(read):
@@ -181,9 +178,9 @@ def test_nothing_is_dropped_silently(read):
         assert words in notes
 
 
-def test_nodes_without_features_get_their_degree(read):
+def test_nodes_without_features_get_a_column_of_ones(read):
     own = read(nodes=text([[row[0], row[3]] for row in NODES]))
-    assert np.exp(own.graphs.x[:2, 1]) == pytest.approx([2, 3])
+    assert own.x.tolist() == [[1]] * 20
 
 
 @pytest.mark.parametrize(
@@ -193,11 +190,11 @@ def test_nodes_without_features_get_their_degree(read):
         ({"edges": "ghost,n1\n" + text(EDGES[1:])}, "edges.csv, line 1: node 'ghost'"),
         ({"edges": "n98,n99\n" + text(EDGES[1:])}, "edges.csv, line 1: node 'n98'"),
         ({"edges": "a,b\nx,y\n" + text(EDGES[1:])}, "edges.csv, line 2: node 'x'"),
-        ({"edges": text(EDGES) + "07,n1\n"}, "that file has '007'"),
+        ({"edges": text(EDGES) + "07,n1\n"}, "it has '007'"),
         ({"edges": text(EDGES) + "n1\n"}, "edges.csv, line 21: an edge needs two node ids"),
         ({"edges": text(EDGES[:1])}, "edges.csv, line 1: the file ends with no edge"),
         ({"edges": "\n\n"}, "edges.csv is empty"),
-        ({"edges": b"PK\x03\x04..."}, "give --format"),
+        ({"edges": b"PK\x03\x04..."}, "give format="),
         ({"edges": bytes(range(256))}, "is not text"),
         (
             {"nodes": text([*NODES, NODES[2]])},
@@ -209,7 +206,7 @@ def test_nodes_without_features_get_their_degree(read):
         ({"nodes": text(NODES[:-1], " ") + "x red\n"}, "nodes.csv, line 21: a value is missing"),
         ({"nodes": with_column(["1O", *"1" * 19])}, "nodes.csv, line 2: '1O' is not a number"),
         ({"nodes": with_column(["inf", *"1" * 19])}, "nodes.csv, line 2: 'inf' is not a number"),
-        ({"nodes": with_column("a" * 20, "class")}, "every label in column 'class' is the same"),
+        ({"nodes": with_column("a" * 20, "class")}, "in column 'class', every label is the same"),
         ({"nodes": with_column([*"abc", *[""] * 17], "class")}, "at least 10 are needed"),
         ({"label": "kind"}, "nodes.csv, line 1: there is no column 'kind'; the columns are 'id', "),
     ],
@@ -230,11 +227,15 @@ def test_molecules(tmp_path):
     path = tmp_path / "molecules.csv"
     rows = [["SMILES", "y"], *(["C" * n + "#N", f"{n / 7}"] for n in range(1, 12))]
     path.write_text(text([*rows, ["[Na+].[Cl-]", ""]]))
-    own = load.molecules(path, "y")
-    assert (own.graphs.num_graphs, own.graphs.num_nodes, own.labels.kind) == (12, 79, "regression")
+    own = load.read(path, label="y")
+    assert (len(own), sum(each.num_nodes for each in own), own[0].task) == (12, 79, "regression")
+    assert own[-1].y.isnan().tolist() == [True] and own[-1].edge_attr.shape == (0, 6)
+    assert own[1].edge_index.tolist() == [[0, 1, 1, 2], [1, 0, 2, 1]] and own[1].smiles == "CC#N"
+    assert own[1].edge_attr[:, own[1].edge_feature_names.index("triple")].tolist() == [0, 0, 1, 1]
+    assert len(own[0].feature_names) == own[0].x.shape[1] and own[0].notes is own[1].notes
     for bad in ("C1CC", "", "CC O", "CC\tO", "Cé"):
         path.write_text(text([*rows, [bad, "1"]]), "utf-8")
         with pytest.raises(
             UserError, match=re.escape(f"line 13: {bad!r} is not a readable SMILES")
         ):
-            load.molecules(path, "y")
+            load.read(path, label="y")

@@ -1,0 +1,102 @@
+"""A table's label, splits and groups, by the same rules as for data from Python."""
+
+import re
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from attncore.data import splits
+from attncore.data.graphs import Array
+from attncore.data.labels import Labels, read_labels
+from attncore.data.own import spellings
+from attncore.data.own.sources import listed
+from attncore.data.own.spellings import MISSING
+from attncore.data.own.tables import Table
+from attncore.errors import UserError
+
+_RELATION = re.compile("'?[<>≤≥=~]{0,2}'?")
+
+
+def read_label(table: Table, index: int, kept: bool) -> Labels:
+    """Text is classes, and numbers may be. In a ``kept`` column, only an empty cell is unknown."""
+    source, name, cells = table.source, table.names[index], table.text(index)
+    task, classes = source.options.task, None
+    if (values := _numbers(table, index, kept)) is None:
+        if task == "regression":
+            raise table.error(f"regression needs numbers in column {name!r}")
+        words = cells if kept else spellings.words(table, index)
+        codes, classes = pd.factorize(np.where(words == "", None, words), sort=True)
+        values, task = np.where(codes < 0, np.nan, codes), "classification"
+    try:
+        labels = read_labels(values, "text", task, np.nan if kept else None)
+    except UserError as error:
+        raise table.error(f"in column {name!r}, {error}") from error
+    labels = labels if classes is None else replace(labels, classes=tuple(classes))
+    marks = listed(sorted(set(cells[~labels.known])))
+    source.note(f"no label ({marks}), so neither trained on nor scored", table.lines[~labels.known])
+    if classes is None:
+        _note_bounds(table, labels.known)
+    if not labels.classes:
+        _note_target(table, name, values, labels.known)
+    for place, word in enumerate(labels.classes):
+        lines = table.lines[labels.known & (labels.y.ravel() == place)]
+        if len(lines) < 3 or word.casefold() in MISSING or re.fullmatch("-1|-?999+|-99?", word):
+            what = f"{word!r} is taken as a class; correct or empty it if it is not one"
+            source.note(what, lines, "doubtful class")
+    return labels
+
+
+def read_splits(table: Table, skip: set[int]) -> tuple[Array | None, set[int]]:
+    """``[splits, rows]`` parts or ``None``, and the columns that hold them."""
+    places = {name: index for index, name in enumerate(table.names) if index not in skip}
+    columns = {name: table.columns[index] for name, index in places.items()}
+    with table.source.reading():
+        masks, used = splits.named_masks(columns, len(table.lines))
+        if not used:
+            return None, set()
+        parts = splits.parts_of(masks)
+    what = f"{len(parts)} splits are" if len(parts) > 1 else "split is"
+    names = listed(list(dict.fromkeys(name.partition("[")[0] for name in used)))
+    table.source.note(f"the {what} taken from {names}; use ignore= on those for random splits")
+    return parts, {places[name] for name in used}
+
+
+def read_groups(table: Table, index: int) -> Array:
+    """A number for each row's group. A row with no group is in one of its own."""
+    words = spellings.words(table, index)
+    blank = words == ""
+    table.source.note("no group, so each is a group of its own", table.lines[blank])
+    return pd.factorize(np.where(blank, np.arange(len(words)), words))[0]
+
+
+def _numbers(table: Table, index: int, kept: bool) -> Array | None:
+    """The label's numbers, unless its classes are better taken as they are written."""
+    task, cells = table.source.options.task, table.text(index)
+    values = spellings.numbers(table, index, strict=task != "classification")
+    if values is None or task == "regression":
+        return values
+    worded = kept and any(cell and cell.casefold() in MISSING for cell in cells)
+    fractions = task == "classification" and (np.nan_to_num(values) % 1).any()  # 1.1 is not 1.10
+    return None if worded or fractions or table.columns[index].dtype == bool else values
+
+
+def _note_target(table: Table, name: str, values: Array, known: Array) -> None:
+    if not table.source.options.task:
+        table.source.note(f"{name!r} is taken as a number to predict; task= can change that")
+    away = np.abs(values[known] - np.median(values[known]))
+    if away.max() > 30 * np.median(away[away > 0]):
+        far = np.flatnonzero(known)[away.argmax()]
+        what = f"{values[far]:g} is so far from the usual {name!r} that such rows decide the error"
+        advice = "correct it, or predict the logarithm if the values span orders of magnitude"
+        table.source.note(f"{what}; {advice}", [table.lines[far]])
+
+
+def _note_bounds(table: Table, known: Array) -> None:
+    """A column of relations, as ChEMBL exports, marks values that were not measured."""
+    for name, column in zip(table.names, table.columns, strict=True):
+        if column.dtype == object and all(map(_RELATION.fullmatch, column)):
+            bounds = known & np.array([bool(re.search("[<>≤≥]", cell)) for cell in column])
+            what = f"{bounds.sum()} of {known.sum()} labels are bounds by column {name!r}, but are"
+            what += " taken as measurements; empty them if they should not count"
+            table.source.note(what, table.lines[bounds])
