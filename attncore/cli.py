@@ -16,7 +16,7 @@ from typer.core import TyperCommand
 import attncore
 from attncore.comparing.command import audit
 from attncore.errors import UserError, require
-from attncore.files import check_output
+from attncore.files import check_output, check_unclaimed, deliver, scratch_folder
 
 if TYPE_CHECKING:
     from attncore.lab.chapters import Chapter
@@ -292,9 +292,11 @@ def export(
     check_output(*filter(None, [out]))
     records = store_for(parameters)
     studies = [Study(chapter, own, records) for chapter, own in chosen]
-    for path in export.save(studies, out, per_seed) if out else ():
-        print(f"Wrote {path}")
-    if not out:
+    if out:
+        with scratch_folder() as made:
+            export.save(studies, made, per_seed)
+            print(*(f"Wrote {path}" for path in deliver(made, out)), sep="\n")
+    else:
         sys.stdout.write(markup.csv(export.table(studies, per_seed)))
     for note in export.notes(studies, parameters):
         _say(note)
@@ -345,7 +347,7 @@ def _site(out: Path, *files: str) -> Any:
     from attncore.lab import site
 
     check_output(out)
-    site.check_unclaimed(out, files)
+    check_unclaimed(out, files)
     return site
 
 

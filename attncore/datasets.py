@@ -10,13 +10,14 @@ import torch
 from attncore.data import pyg
 from attncore.data.catalog import DATASETS
 from attncore.data.graphs import TEST, TRAIN, VALIDATION, Graphs
+from attncore.data.own.load import read
 from attncore.errors import UserError, one_of
 from attncore.scoring import SCORERS, metrics_of
 
 if TYPE_CHECKING:
     from torch_geometric.data import Data
 
-__all__ = ["evaluate", "load"]
+__all__ = ["evaluate", "load", "read"]
 
 _PARTS = {"train": TRAIN, "validation": VALIDATION, "val": VALIDATION, "test": TEST}
 

@@ -1,6 +1,7 @@
 """``attncore audit``: its options, and the order of its work."""
 
 import sys
+from dataclasses import replace
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any
@@ -10,7 +11,6 @@ from typer import Option
 from attncore.errors import UserError
 
 _HOLD_BOTH = {"graphml", "gml", "npz", "xlsx", "xlsm"}  # edges and nodes
-_DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "space": " "}
 _MOST_SEEDS = 1000
 _ABOUT_EXAMPLE = "The example is a lookup, which is made for attention; your own data may not be."
 
@@ -75,15 +75,13 @@ def audit(
         raise UserError("give either --k or --share")
     if share is not None and not 0 <= share <= 1:
         raise UserError(f"--share must be a number from 0 to 1, such as 0.2, not {share:g}")
-    delimiters = [_DELIMITER_NAMES.get(given, given) for given in delimiter or ()]
-    if any(len(given) != 1 or given in '"\r\n' for given in delimiters):
-        raise UserError("--delimiter takes one character other than a quote, or tab or space")
 
     from attncore.comparing import first_look, thinning
     from attncore.comparing.compare import compare
     from attncore.data import catalog, entrance
     from attncore.data.own.example import LABEL, write_example
     from attncore.data.own.load import read
+    from attncore.data.own.options import as_flags
     from attncore.files import check_output, check_unclaimed, deliver, scratch_folder
     from attncore.training.models import choose_device
 
@@ -94,23 +92,27 @@ def audit(
         with scratch_folder() as made:
             edges, nodes = (out / p.relative_to(made) for p in write_example(made / "example"))
             deliver(made, out)
-    data = read(
-        smiles or nodes,
-        edges,
-        label=label or LABEL,
-        task=None if task == Task.auto else task.value,
-        group=group,
-        id=id,
-        source=source,
-        target=target,
-        ignore=ignore or (),
-        keep=keep or (),
-        format=format,
-        encoding=encoding,
-        delimiter=delimiter,
-        skip_invalid=skip_invalid,
-    )
-    dataset = entrance.dataset((data[0] if smiles else data).label_name, data)
+    try:
+        data = read(
+            smiles or nodes,  # type: ignore[arg-type]
+            edges,
+            label=label or LABEL,
+            task=None if task == Task.auto else task.value,
+            group=group,
+            id=id,
+            source=source,
+            target=target,
+            ignore=ignore or (),
+            keep=keep or (),
+            format=format or (),
+            encoding=encoding,
+            delimiter=delimiter or (),
+            skip_invalid=skip_invalid,
+        )
+        dataset = entrance.dataset((data[0] if isinstance(data, list) else data).label_name, data)
+    except UserError as error:
+        raise UserError(as_flags(str(error))) from error
+    dataset = replace(dataset, notes=list(map(as_flags, dataset.notes)))
     check_output(out)
     space = first_look.small_space(catalog.load(dataset), epochs)
     shared: dict[str, Any] = {"splits": seeds, "device": device, "jobs": jobs}

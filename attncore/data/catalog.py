@@ -110,12 +110,15 @@ def _citation(name: str, **more: Setting) -> Dataset:
     return Dataset(name.title(), read, {**settings, "meta": _meta, **more}, "citation")
 
 
-def _molecules(name: str, title: str, split: Setting) -> Dataset:
+def _molecules(name: str, title: str, split: Setting, always_bonds: bool = False) -> Dataset:
+    """Comparisons get the bonds' features. The paper's own settings have none."""
+
     def read() -> Graphs:
         require("molecules", "rdkit")
         from attncore.data import molecules
 
-        return molecules.load(name)
+        graphs = molecules.load(name)
+        return molecules.with_bonds(name, graphs) if always_bonds else graphs
 
     def with_bonds(graphs: Graphs, seed: int) -> Graphs:
         from attncore.data import molecules
@@ -163,8 +166,10 @@ DATASETS = {
     "cep": _molecules("cep", "CEP", _random_graphs),
     "hiv": replace(_molecules("hiv", "HIV", _as_published), splits=1),
     **{name: _heterophilous(name) for name in _HETEROPHILOUS.split()},
-    "esol": _molecules("esol", "ESOL", _random_graphs),
-    "lipophilicity": _molecules("lipophilicity", "Lipophilicity", _random_graphs),
+    "esol": _molecules("esol", "ESOL", _random_graphs, always_bonds=True),
+    "lipophilicity": _molecules(
+        "lipophilicity", "Lipophilicity", _random_graphs, always_bonds=True
+    ),
     "ppi_unseen_genes": Dataset(
         "PPI (unseen genes)",
         networks.ppi,

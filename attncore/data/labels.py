@@ -77,17 +77,19 @@ def _lone_negative(values: Array, stored: Stored, task: str | None) -> float | N
     if not (several or task) and _task(given[given != mark, None], stored) == "regression":
         raise UserError(
             f"the labels are whole numbers, of which only {mark:g} is negative. If it means that "
-            f"there is no label, blank it or pass unknown={mark:g}; if it is a value, pass "
-            'task="regression" (--task regression)'
+            f"there is no label, pass unknown={mark:g} (in a table, blank it); if it is a value, pass "
+            'task="regression"'
         )
     signed = several and (stored == "floats" or np.mean(given == mark) > 1 / 3)
     if signed or len(given) < values.size:
         other = (
-            "unknown=0 if 0 does" if several else 'unknown=float("nan") (--keep) if it is a class'
+            "unknown=0 if 0 does"
+            if several
+            else 'unknown=float("nan") (in a table, keep= the column) if not'
         )
         raise UserError(
             f"{mark:g} may be a label, or may mean that there is none. Pass unknown={mark:g} "
-            f"(in a file, blank it) if it means that, or {other}"
+            f"(in a table, blank it) if it means that, or {other}"
         )
     return mark
 
@@ -110,7 +112,7 @@ def _task(given: Array, stored: Stored) -> str:
     raise UserError(
         f"the labels are {len(levels)} different whole numbers, from {levels[0]:g} to "
         f'{levels[-1]:g}, which may be classes or amounts. Pass task="classification" or '
-        'task="regression" (--task)'
+        'task="regression"'
     )
 
 

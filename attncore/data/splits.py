@@ -167,7 +167,7 @@ def _worded(name: str, values: Array, items: int) -> list[int]:
         found = f"has {', '.join(map(repr, stray[:5]))}" if stray else "does not name parts"
         raise UserError(
             f"{name!r} {found}, so it cannot be read as a split. Write train, val and test in it; "
-            "or if it is no split, rename it or leave it out (--ignore)"
+            "or if it is no split, rename it or leave it out with ignore="
         )
     return []
 

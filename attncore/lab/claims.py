@@ -16,6 +16,7 @@ REPRODUCED, PARTLY, NOT_REPRODUCED = "reproduced", "partly", "not reproduced"
 INCONCLUSIVE = "inconclusive"
 NOT_RUN, IMPROVING = "not run yet", "still improving"
 MARGIN = 0.015  # the difference in a test score under which the book calls two scores alike
+_TEST_SCORES = ("test", "test_sparse", "test_uniform")
 
 
 @dataclass(frozen=True)
@@ -110,7 +111,11 @@ def effect(
     overlaps = [max(side["overlap"].dropna(), default=0.0) for side in sides]
     if less is not None and set(runs["dataset"]) == set(less["dataset"]):
         values, overlaps = [(values[0] - values[1]).dropna()], [max(overlaps)]
-    found = [interval(v, o, comparisons=tests) for v, o in zip(values, overlaps, strict=True)]
+    step = max(map(_one_test_item, sides)) if column in _TEST_SCORES else 0
+    found = [
+        interval(each, overlap=overlap, comparisons=tests, step=step)
+        for each, overlap in zip(values, overlaps, strict=True)
+    ]
     mean, count = found[0].mean - sum(each.mean for each in found[1:]), min(map(len, values))
     reach = math.hypot(*(each.high - each.mean for each in found))  # unpaired errors add in squares
     drifts = _drifts(sides) if final else frozenset()
@@ -136,6 +141,13 @@ def spread_ratio(
         error = math.sqrt(special.polygamma(1, (counts - 1) / 2).sum()) / 2 / len(pairs)
         low, high = mean * np.exp(stats.norm.interval(level, scale=error))
     return Effect(mean, low, high, int(counts.min()))
+
+
+def _one_test_item(runs: pd.DataFrame) -> float:
+    """What one test item adds to these runs' score. An error has no such step."""
+    if "test_items" not in runs or (runs["metric"].dropna().map(direction) < 0).any():
+        return 0.0
+    return max(1 / runs["test_items"].dropna(), default=0.0)
 
 
 def _drifts(sides: list[pd.DataFrame]) -> frozenset[int]:

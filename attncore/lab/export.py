@@ -21,7 +21,7 @@ def table(studies: Sequence[Study], per_seed: bool = False) -> pd.DataFrame:
     return pd.concat(frames, ignore_index=True) if frames else empty
 
 
-def save(studies: Sequence[Study], folder: Path, per_seed: bool) -> Iterator[Path]:
+def save(studies: Sequence[Study], folder: Path, per_seed: bool) -> None:
     """CSV for all numbers, LaTeX for a table, and SVG and PDF for a figure."""
     names = Counter(name for study in studies for name in study.chapter.exhibits)
     for study in studies:
@@ -29,7 +29,7 @@ def save(studies: Sequence[Study], folder: Path, per_seed: bool) -> Iterator[Pat
             stem = each.name if names[each.name] == 1 else f"{study.chapter.name}-{each.name}"
             forms = ["csv", "svg", "pdf"] if each.draw else ["csv", "tex"]
             for form in forms if len(each.frame) else ():
-                yield each.save(folder / f"{stem}.{form}", per_seed)
+                each.save(folder / f"{stem}.{form}", per_seed)
 
 
 def notes(studies: Sequence[Study], parameters: Parameters) -> Iterator[str]:

@@ -1,9 +1,11 @@
 """A chapter's records as tidy DataFrames. The guide describes their columns."""
 
+import json
 import os
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import fields
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -19,7 +21,7 @@ from attncore.lab.paper import joined, name, read
 from attncore.lab.parameters import Parameters
 from attncore.lab.plans import Condition, labels_of
 from attncore.metrics import METRICS
-from attncore.runs.store import Store
+from attncore.runs.store import Store, published_dir
 from attncore.training.measure import DEGREE_BINS, GRAPH_FEATURES, THRESHOLDS, TOP_K
 from attncore.training.plugins import LOADED
 from attncore.training.records import Record
@@ -35,7 +37,7 @@ AXES = (
 )
 RESULTS = (
     *("metric", "test", "validation", "test_sparse", "test_uniform", "edge_share", "discrepancy"),
-    *("epochs", "best_epoch", "seconds", "parameters", "hops"),
+    *("epochs", "best_epoch", "seconds", "parameters", "hops", "test_items"),
 )
 _RECIPE = [f.name for f in fields(Spec) if f.name not in (*RESULTS, "sparsifier", "plugins")]
 _WORDS = ("state", "smiles", "metric", "rule", "point", "genes", "chosen_on")  # columns of text
@@ -204,7 +206,19 @@ def _results(record: Record) -> Row:
         "seconds": record["seconds"],
         "parameters": record["parameters"],
         "hops": record.fields.get("lookup", {}).get("hops"),
+        "test_items": record.fields.get("test_items") or _usual_test_items(record.spec.dataset),
     }
+
+
+@cache
+def _usual_test_items(dataset: str) -> int | None:
+    """For a record that does not count its own: those of its dataset's usual setting."""
+    with suppress(OSError):
+        found = json.loads((published_dir() / dataset / "statistics.json").read_bytes())
+        return found["counts"][
+            "test graphs" if found["task"] == "graph prediction" else "test nodes"
+        ]
+    return None
 
 
 def _layers(record: Record) -> Iterator[tuple[str, int, Row]]:

@@ -1,7 +1,5 @@
 """Execute chapters with papermill, and make HTML of them. The sources are never changed."""
 
-import hashlib
-import json
 import os
 import re
 import shutil
@@ -20,7 +18,7 @@ from nbclient.exceptions import DeadKernelError
 
 import attncore
 from attncore.errors import UserError
-from attncore.files import book_root, write_whole
+from attncore.files import book_root, deliver, write_whole
 from attncore.lab import webpage
 from attncore.lab.chapters import CHAPTERS, Chapter, find_chapter
 from attncore.lab.exhibits import FOR_SITE, UNMET
@@ -28,7 +26,6 @@ from attncore.runs.workers import default_jobs
 
 _PAGE_LINK = re.compile(r"\[([^\[\]]+)\]\([\w/.]+\.(?:ipynb|md)(?:#[\w-]+)?\)")
 _ASSET = re.compile(r'(?<==")(?=_static/|_images/|_sources/|search\w*\.|genindex\.)|(?<=root=")\./')
-_WRITTEN = ".attncore.json"  # in an output folder: the checksum of each file that we wrote there
 # What the site may publish, besides the chapters and the package.
 _GUIDE = "book/guide/**/*.md book/guide/speed/* book/_static/*.css book/_static/*.js"
 _PROJECT = f"""CHANGELOG.md CITATION.cff LICENSE Makefile README.md _config.yml _toc.yml
@@ -68,7 +65,7 @@ def build(
         if unmet and as_published:
             raise UserError("\n".join(["the prose says what the records do not show:", *unmet]))
         _render(made / "html", notebooks)
-        _deliver(made, out)
+        deliver(made, out)
     return out / "html" / "index.html"
 
 
@@ -105,7 +102,7 @@ def run(chapter: Chapter, values: Mapping[str, object], out: Path, changed: bool
         shutil.copy(notebook, assets / "_sources" / f"{name}.ipynb")
         html = _ASSET.sub(f"{assets.name}/", (assets / f"{name}.html").read_text("utf-8"))
         notebook.with_suffix(".html").write_text(html, "utf-8")
-        _deliver(made, out)
+        deliver(made, out)
     return [out / f"{chapter.name}.{ending}" for ending in ("ipynb", "html")]
 
 
@@ -139,16 +136,6 @@ def execute(chapter: Chapter, values: Mapping[str, object], folder: Path, change
     return path
 
 
-def check_unclaimed(out: Path, names: Iterable[str]) -> dict[str, str]:
-    """Refuse to replace a file unless we wrote it as it is, or it is in the scratch ``_build``."""
-    written = json.loads((out / _WRITTEN).read_bytes()) if (out / _WRITTEN).exists() else {}
-    scratch = out.resolve().is_relative_to(Path("_build").resolve())
-    for name in names:
-        if not scratch and (out / name).exists() and written.get(name) != _checksum(out / name):
-            raise UserError(f"{out / name} would be replaced; move it, or choose another --out")
-    return written
-
-
 def pack_source(path: Path) -> None:
     """The project as a checkout has it. A wheel keeps the package apart from the rest."""
     root, package = book_root(), Path(attncore.__file__).resolve().parent
@@ -159,19 +146,6 @@ def pack_source(path: Path) -> None:
     with ZipFile(path, "w", ZIP_DEFLATED, strict_timestamps=False) as archive:
         for name, each in sorted(found.items()):
             archive.write(each, "attncore" / name)
-
-
-def _deliver(made: Path, out: Path) -> None:
-    files = {each.relative_to(made).as_posix(): each for each in _files("**/*", made)}
-    written = check_unclaimed(out, files) | {name: _checksum(each) for name, each in files.items()}
-    for name, each in files.items():
-        (out / name).parent.mkdir(parents=True, exist_ok=True)
-        shutil.copyfile(each, out / name)
-    (out / _WRITTEN).write_text(json.dumps(written), "utf-8")
-
-
-def _checksum(path: Path) -> str:
-    return hashlib.sha256(path.read_bytes()).hexdigest()
 
 
 def _files(patterns: str, root: Path | None = None) -> list[Path]:

@@ -149,8 +149,8 @@ def graphs_for(spec: Spec, data: Graphs | None = None) -> Graphs:
         graphs = scaling.for_arms(graphs)
     if spec.model in ENTRANTS and spec.backbone != "looped":
         graphs = graphs.without_loops()
-    elif spec.model not in ENTRANTS and graphs.edge_attr is not None:
-        graphs = graphs.with_edges(*graphs.ends)  # they read no features, so repeats count once
+    elif spec.model not in ENTRANTS and not graphs.adjacency.has_canonical_format:
+        graphs = graphs.with_edges(*graphs.ends)  # they read no edge features: drop the repeats
     return catalog.row_normalised(graphs) if spec.normalize_features else graphs
 
 

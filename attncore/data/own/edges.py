@@ -47,7 +47,7 @@ def join(nodes: Table, source: Source, label_at: int) -> Joined:
             if nodes.names[index] != INDEX or np.mean([i in cells for i in set(ids[usual])]) < 0.5:
                 with suppress(UserError):
                     found.append(_joined(nodes, index, source, content))
-        if not found or nodes.find(*ID_COLUMNS) == usual and nodes.names[found[0].id_at] == INDEX:
+        if not found or (nodes.find(*ID_COLUMNS) == usual and nodes.names[found[0].id_at] == INDEX):
             raise
     found = [each for each in found if nodes.names[each.id_at] != INDEX] or found
     if any(not np.array_equal(each.pairs, found[0].pairs) for each in found):
