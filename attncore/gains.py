@@ -86,7 +86,7 @@ def gain(
         raise UserError(f"margin should be a number from 0 up, not {margin!r}")
     labels = _labels(_numbers("y", y), metric)
     scores = [_runs(name, each, labels) for name, each in (("ours", ours), ("rival", rival))]
-    tested, theirs = (~np.isnan(each).all(2) & ~np.isnan(labels).all(1) for each in scores)
+    tested, theirs = (np.asarray(~np.isnan(s).all(2) & ~np.isnan(labels).all(1)) for s in scores)
     if tested.shape != theirs.shape or (tested != theirs).any():
         raise UserError(
             "ours and rival must have the same number of runs, and run r of both must test the "

@@ -106,7 +106,7 @@ def _varied(y: Array) -> list[tuple[int, Array]]:
     both = np.flatnonzero((y > 0.5).any(0) & (y <= 0.5).any(0))
     if not len(both):
         raise UserError("a validation or test part has only one class, so no ranking can be scored")
-    return [(label, ~np.isnan(y[:, label])) for label in both]
+    return [(label, ~np.isnan(y[:, label])) for label in both.tolist()]
 
 
 def _mean_score(score: _OfOneLabel, logits: Tensor, y: Tensor) -> float:

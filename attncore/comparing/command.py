@@ -94,7 +94,7 @@ def audit(
             deliver(made, out)
     try:
         data = read(
-            smiles or nodes,  # type: ignore[arg-type]
+            smiles or nodes,
             edges,
             label=label or LABEL,
             task=None if task == Task.auto else task.value,

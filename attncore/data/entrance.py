@@ -56,7 +56,7 @@ def dataset(title: str, data: Any, hints: Hints | None = None) -> Dataset:
     count = splits.FOLDS if parts is None else len(parts)
     for number in range(count):
         splits.check(split(graphs, number), f" in split {number}" if number else "")
-    shared = np.intersect1d(*(split(graphs, 0).holding(each) for each in (TRAIN, TEST)))
+    shared = np.intersect1d(split(graphs, 0).holding(TRAIN), split(graphs, 0).holding(TEST))
     settings: dict[str, Any] = {"transductive" if len(shared) else "inductive": split}
     notes = [*_unlabelled(values, labels, parts), *filled, *edge_notes, *_unread(first)]
     notes += _text(first, "notes")

@@ -45,7 +45,7 @@ def read_labels(
     if unknown is None and task != "regression":
         unknown = _lone_negative(values, stored, task)
     values = np.where(values == unknown, np.nan, values)
-    known, levels = ~np.isnan(values).all(1), np.unique(values[~np.isnan(values)])
+    known, levels = np.asarray(~np.isnan(values).all(1)), np.unique(values[~np.isnan(values)])
     if known.sum() < MIN_LABELLED:
         raise UserError(f"there are {known.sum()} labels; at least {MIN_LABELLED} are needed")
     if len(levels) < 2:
@@ -77,8 +77,8 @@ def _lone_negative(values: Array, stored: Stored, task: str | None) -> float | N
     if not (several or task) and _task(given[given != mark, None], stored) == "regression":
         raise UserError(
             f"the labels are whole numbers, of which only {mark:g} is negative. If it means that "
-            f"there is no label, pass unknown={mark:g} (in a table, blank it); if it is a value, pass "
-            'task="regression"'
+            f"there is no label, pass unknown={mark:g} (in a table, blank it); if it is a value, "
+            'pass task="regression"'
         )
     signed = several and (stored == "floats" or np.mean(given == mark) > 1 / 3)
     if signed or len(given) < values.size:
@@ -118,7 +118,7 @@ def _task(given: Array, stored: Stored) -> str:
 
 def _flags(flags: Array, task: str | None, unknown: float | None) -> Labels:
     """Columns of 0 and 1: one-hot classes if no row has two 1s, and otherwise several labels."""
-    known, ones = ~np.isnan(flags).all(1), np.nansum(flags, axis=1)
+    known, ones = np.asarray(~np.isnan(flags).all(1)), np.nansum(flags, axis=1)
     if task == "multilabel" or ones.max() > 1 or np.isnan(flags[known]).any():
         y = np.where(known[:, None], flags, 0).astype(np.float32)
         return Labels(y, known, "multilabel", unknown=unknown)

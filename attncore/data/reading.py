@@ -80,10 +80,10 @@ def _split(dataset: Dataset, graphs: Graphs) -> str:
     found += f" The first trains on {train:,}, validates on {validation:,} and tests on {test:,}."
     if graphs.groups is None:
         return found
-    groups = [np.unique(graphs.groups[graphs.part == part]) for part in (TRAIN, TEST)]
+    trained, tested = (graphs.groups[graphs.part == part] for part in (TRAIN, TEST))
     count = len(np.unique(graphs.groups[graphs.part != UNUSED]))
     found += f" There are {counted(count, 'group')}, each one item in the interval"
-    if parted := len(np.intersect1d(*groups)):
+    if parted := len(np.intersect1d(trained, tested)):
         return f"{found}, but the masks put {parted:,} in both training and test."
     return f"{found}, and never both trained and tested on."
 

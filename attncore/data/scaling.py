@@ -24,7 +24,7 @@ def scaled(x: Any, codes: Collection[int] = ()) -> Any:
     is among the ``codes``, also gets a flag for each value.
     """
     rows, found = x.shape[0], sparse.csc_array(x)
-    columns = []
+    columns: list[tuple[Array, Array]] = []
     for index in np.flatnonzero(np.diff(found.indptr)):
         stored = slice(*found.indptr[index : index + 2])
         columns += _columns(found.indices[stored], found.data[stored], rows, index in codes)

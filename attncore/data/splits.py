@@ -179,7 +179,7 @@ def _flagged(columns: Mapping[str, Array], items: int) -> Iterator[tuple[str, Ar
         codes, words = (len(values) == items and _words(values, 20)) or (np.empty(0, int), ["?"])
         if set(words) <= _FLAGS.keys():
             values = np.array([_FLAGS[word] for word in words])[codes]
-        elif values.shape == (items,) and "mask" not in match[0]:
+        elif values.shape == (items,) and not match["kind"]:
             continue  # an ordinary column, such as a score in a test
         masks[name] = as_mask(name, values, items)
         sure |= bool(match["kind"]) or match[0].startswith("istrain")

@@ -56,11 +56,8 @@ def check(device: torch.device, width: int, say: Callable[[str], None]) -> bool:
         trainer = Trainer(spec, graphs := _like_ppi(), device)
         ours = _seconds(lambda: trainer.train_epoch(1), device)
         say(f"  attncore: {ours * 1000:,.1f} ms")
-        if find_spec("torch_geometric") is None:
-            say('  PyG: not installed; in a checkout, run: pip install ".[pyg]"')
-        else:
-            theirs = _seconds(_pyg_step(graphs, width, device), device)
-            say(f"  PyG: {theirs * 1000:,.1f} ms, or {theirs / ours:.2f} times as long")
+        theirs = _seconds(_pyg_step(graphs, width, device), device)
+        say(f"  PyG: {theirs * 1000:,.1f} ms, or {theirs / ours:.2f} times as long")
     return agreed
 
 

@@ -1,12 +1,16 @@
 import csv
 import json
 import re
+from pathlib import Path
 
 import networkx as nx
+import numpy as np
+import pandas as pd
 import pytest
 import typer
 from support import ROOT
 
+import attncore
 from attncore.cli import app
 
 
@@ -42,7 +46,7 @@ def test_a_graphs_one_file_sparsified_to_an_undirected_share(cli, inline, tmp_pa
         ("--example --share 20", "from 0 to 1"),
         ("--example --share nan", "from 0 to 1"),
         ("--example --delimiter ab", "one character"),
-        ("--example --id class", "--id and --label name the same column"),
+        ("--example --id class", "--id and --label"),
         ("--example --ignore kind --ignore size", "no column 'size'"),
     ],
 )
@@ -65,7 +69,7 @@ def rows_of(path):
 @pytest.mark.slow
 def test_attention_helps_on_the_example(cli, inline, tmp_path):
     options = ["--seeds=4", "--trials=1", "--epochs=200", "--out", tmp_path]
-    status, out, notes = cli("audit", "--example", *options)
+    status, out, _ = cli("audit", "--example", *options)
     summary = json.loads((tmp_path / "summary.json").read_text())
     assert status == 0 and "Yes" in out and summary["attention"] == "helps"
     given = {frozenset(row) for row in rows_of(tmp_path / "example" / "edges.csv")[1:]}
@@ -73,7 +77,7 @@ def test_attention_helps_on_the_example(cli, inline, tmp_path):
     assert (summary["nodes"], summary["edges"]) == (648, len(given))
     assert set(map(frozenset, kept)) < given
     page = (tmp_path / "report.html").read_text("utf-8")
-    assert "is a lookup" in page and "is a lookup" in notes
+    assert "is a lookup" in page and "is a lookup" in out
     assert page.count(f"{len(kept) / 2 / len(given):.1%}") >= 2  # in the table and in the prose
     assert re.search(r"\(id person \d+\)", page)
 
@@ -106,7 +110,7 @@ def test_molecules_are_scored_in_their_own_units(cli, inline, tmp_path):
     options = ["--label=mass", "--seeds=2", "--trials=1", "--epochs=15", "--out", tmp_path]
     (tmp_path / "sparsified_edges.csv").write_text("older")
     status, _, messages = cli("audit", "--smiles", path, *options)
-    assert status == 0 and "sparsified_edges.csv is from an earlier audit" in messages
+    assert status == 0 and "sparsified_edges.csv is not from this audit" in messages
     summary = json.loads((tmp_path / "summary.json").read_text())
     assert (summary["task"], summary["nodes"], summary["edges"]) == ("graph regression", 495, 465)
     assert summary["scores"]["gat"]["mean"] < summary["scores"]["blind"]["mean"] > 5000
@@ -117,5 +121,46 @@ def test_an_edited_example_is_never_replaced(cli, tmp_path):
     (tmp_path / "example").mkdir()
     (tmp_path / "example" / "nodes.csv").write_text("mine")
     status, _, messages = cli("audit", "--example", "--out", tmp_path)
-    assert status == 2 and "left as it is" in messages
+    assert status == 2 and "nodes.csv would be replaced" in messages
     assert [path.read_text() for path in (tmp_path / "example").iterdir()] == ["mine"]
+
+
+@pytest.mark.parametrize("name", ["report.html", "summary.json", "sparsified_edges.csv"])
+def test_a_file_of_the_users_own_is_never_replaced(cli, inline, tmp_path, name):
+    (tmp_path / name).write_text("mine")
+    status, _, messages = cli("audit", "--example", "--out", tmp_path)
+    assert status == 2 and f"{name} would be replaced" in messages and inline == []
+    assert (tmp_path / name).read_text() == "mine"
+
+
+def test_the_command_is_read_and_compare_with_its_flags(cli, inline, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    rng = np.random.default_rng(0)
+    nodes = pd.DataFrame(
+        {"id": range(90), "size": rng.lognormal(size=90), "firm": np.arange(90) // 3}
+    )
+    nodes.assign(late=rng.choice(["no", "yes"], 90)).to_csv("n.csv", index=False)
+    edges = pd.DataFrame(rng.integers(90, size=(300, 2)), columns=["source", "target"])
+    edges.assign(paid=rng.lognormal(size=300), day=pd.date_range("2020", periods=300)).to_csv(
+        "e.csv", index=False
+    )
+    Path("mine.py").write_text(
+        "import torch_geometric as g\nnet = lambda i, o: g.nn.GCNConv(i, o)\n"
+    )
+    words = "--nodes n.csv --edges e.csv --label late --group firm --models mine.py:net --out out"
+    words = ["audit", *words.split(), "--metric=average precision", "--jobs=1", "--seeds=2"]
+    status, out, _ = cli(*words, "--trials=1", "--epochs=2")
+    assert status == 0 and "30 groups" in out and "(paid, day)" in out
+    data = attncore.datasets.read("n.csv", "e.csv", label="late", group="firm")
+    options = {"metric": "average precision", "arms": ["general"], "splits": 2, "trials": 1}
+    result, summary = attncore.compare(data, epochs=2, **options), Path("out/summary.json")
+    scores = json.loads(summary.read_text())["scores"]
+    assert scores["general"]["runs"] == result.runs["test"].tolist() and "net" in scores
+    assert cli(*words, "--trials=1", "--epochs=2")[0] == 0  # it replaces its own files
+
+
+def test_export_replaces_only_its_own_files(cli, tmp_path):
+    words = "export", "sparsify_pubmed", "--out", tmp_path
+    assert cli(*words)[0] == 0 and cli(*words, "--per-seed")[0] == 0
+    (tmp_path / "table4.csv").write_text("mine")
+    assert cli(*words)[0] == 2 and (tmp_path / "table4.csv").read_text() == "mine"

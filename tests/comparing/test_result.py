@@ -1,4 +1,6 @@
-"""Verdicts and tables, from scores that are made up so that the answer is known."""
+"""Verdicts, advice and tables, from records that are made up so that the answer is known."""
+
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -7,35 +9,43 @@ import pytest
 from attncore.comparing.contenders import BUILT_IN, Contender
 from attncore.comparing.result import Comparison
 from attncore.errors import UserError
-from attncore.intervals import interval
+from attncore.training.records import Record
 
-NOISE = np.random.default_rng(0).normal(size=(9, 10)) * 0.0005
-
-
-def result(test, validation=None, metric="accuracy", own=(), drift=0.0, blind=0.25, rest=0.7):
-    """Each model scores ``rest``, or what ``test`` says, on ten splits."""
-    contenders = (*BUILT_IN, *own)
-    rows = [
-        {
-            "model": each.name,
-            "split": split,
-            "test": test.get(each.name, rest) + NOISE[row, split],
-            "validation": (validation or test).get(each.name, rest),
-        }
-        for row, each in enumerate(contenders)
-        for split in range(10)
-    ]
-    sizes = {"parameters": 1200, "layers": 2, "width": 32, "dropout": 0.2, "lr": 0.01}
-    runs = pd.DataFrame(rows).assign(metric=metric, drift=drift, blind=blind, **sizes)
-    return Comparison(runs, contenders, overlap=1 / 3, test_items=5000)
+RECIPE = {"parameters": 1200, "backbone": "plain", "layers": 2, "width": 32, "dropout": 0.2}
+RECIPE |= {"lr": 0.01, "weight_decay": 0.0, "epochs": 100, "converged": True}
 
 
-def test_both_sides_are_chosen_on_validation_and_paired_by_split():
-    found = result({"gatv2": 0.9, "concat": 0.8, "sum": 0.6}, {"concat": 0.8, "sum": 0.75})
+def result(
+    test, validation=None, metric="accuracy", own=(), rest=0.7, items=0.0, luck=5e-4, **more
+):
+    """Each model scores ``rest``, or what ``test`` says, on ten runs of 100 blocks of 50 items.
+
+    ``items`` is the standard error that those add to a model's score, and ``luck`` a run's.
+    """
+    rng, contenders, rows, records = np.random.default_rng(0), (*BUILT_IN, *own), [], {}
+    for each in contenders:
+        chosen = {"validation": (validation or test).get(each.name, rest)}
+        influence, runs = (draw - draw.mean() for draw in map(rng.standard_normal, (100, 10)))
+        for split, score in enumerate(test.get(each.name, rest) + luck * runs):
+            tested = {"score": score, "counts": [50] * 100, "influence": 500 * items * influence}
+            fields = {"scores": chosen, "chooses": True, "tested": tested, "data": split}
+            records.setdefault(each.name, []).append(Record(None, fields))
+            rows.append({"model": each.name, "split": split, "test": score, **chosen})
+    columns = RECIPE | {"metric": metric, "drift": 0.0, "blind": 0.25} | more
+    return Comparison(pd.DataFrame(rows).assign(**columns), contenders, records)
+
+
+def test_both_sides_are_chosen_on_validation_and_only_the_table_is_widened():
+    found = result(
+        {"gatv2": 0.9, "concat": 0.8, "sum": 0.6}, {"concat": 0.8, "sum": 0.75}, items=0.01
+    )
     gain = found.headline()
     assert (gain.model, gain.rival, found.verdict) == ("concat", "sum", "helps")
-    assert gain.low == pytest.approx(interval(0.2 + NOISE[4] - NOISE[3], 1 / 3, comparisons=7).low)
-    assert found.gains.set_index("model").loc["concat", "low"] == gain.low
+    assert (gain.gain, gain.high - gain.gain) == pytest.approx((0.2, 1.98 * 0.01 * 2**0.5), rel=0.1)
+    assert found.gains.set_index("model").loc["concat", "low"] == found.headline(8).low < gain.low
+    assert found.gain("gatv2", "concat").gain == pytest.approx(0.1)
+    with pytest.raises(UserError, match="a model cannot be 'gat'"):
+        found.gain("gat", "mean")
 
 
 def test_a_lower_error_is_better_and_its_margin_is_relative():
@@ -43,6 +53,24 @@ def test_a_lower_error_is_better_and_its_margin_is_relative():
     assert result({"concat": 4.8}, **errors).verdict == "helps"
     assert result({"concat": 4.95}, **errors).verdict == "equivalent"
     assert result({"gcn": 4.8}, **errors).verdict == "hurts"
+    assert "removes at least 3.9 and at most 4.1% of" in result({"concat": 4.8}, **errors).answer[0]
+
+
+def test_every_answer_states_its_bound_and_the_model_to_use():
+    tie, loss = result({"max": 0.8, "gatv2": 0.802}), result({"max": 0.8, "gatv2": 0.75})
+    assert "and at most 0.3 points of accuracy" in tie.answer[0] and tie.verdict == "equivalent"
+    assert "costs at least 4.9 points" in loss.answer[0]
+    assert [each.advice[0][:8] for each in (tie, loss)] == ["Use max "] * 2 and len(tie.advice) == 1
+
+
+def test_an_unclear_answer_says_whether_runs_or_labels_would_settle_it():
+    scores = {"mean": 0.8, "general": 0.81}
+    by_luck, by_items = result(scores, luck=0.015), result(scores, items=0.01)
+    assert by_luck.verdict == by_items.verdict == "unclear"
+    assert "more runs should settle it: attncore.compare(data, splits=" in by_luck.advice[1]
+    assert "More runs would not settle it" in by_items.advice[1]
+    margin = float(by_items.advice[1].rpartition("margin=")[2].rstrip(")."))
+    assert replace(by_items, margin=margin).verdict == "equivalent"
 
 
 def test_it_says_when_the_graph_does_not_help():
@@ -63,21 +91,26 @@ def test_a_win_needs_a_winner_that_learnt_and_a_loser_that_finished(doubt, words
 
 def test_a_diverged_run_is_named_and_its_split_left_out():
     found = result({"concat": 0.8})
-    found.runs.loc[40, ["test", "validation"]] = np.nan
+    found.runs.loc[50, ["test", "validation"]] = np.nan
+    found.records["concat"][0] = Record(None, {})
     assert found.verdict == "helps" and "concat diverged" in found.cautions[0]
-    assert found.headline().gain == pytest.approx(0.1 + (NOISE[4] - NOISE[0])[1:].mean())
+    means = found.runs.query("split > 0").groupby("model")["test"].mean()
+    assert found.headline().gain == pytest.approx(means["concat"] - means["none"])
 
 
 def test_saved_files_name_the_metric_and_keep_a_label_as_text(tmp_path):
     label = "=<b>50%_net"
     found = result({"concat": 0.8, "mean": 0.75}, own=[Contender(label, None, unread=("a gate",))])
+    found = replace(found, reading=["The task is <i>this."])
     page, table, tex = (found.save(tmp_path / f"x.{kind}") for kind in ("html", "csv", "tex"))
     text = page.read_text("utf-8")
-    assert text.index("Yes: attention helps") < text.index("<table") and label not in text
+    order = [text.index(each) for each in ("is &lt;i&gt;this", "Yes: attention helps", "<table")]
+    assert order == sorted(order) and label not in text and "<td>helps" not in text
     assert "a gate" in text and "accuracy (higher is better)" in text
     saved = pd.read_csv(table).set_index("model")
     assert saved.loc["concat", "gain"] == pytest.approx(0.05, abs=0.001)
     assert saved.loc[f"'{label}", "rival"] == "mean" and saved["higher_is_better"].all()
-    assert r"50\%\_net" in tex.read_text("utf-8")
+    parts = r"50\%\_net", r"\textbf{0.800", "$-$0.050", "a gate", "paired by test item"
+    assert [part for part in parts if part not in tex.read_text("utf-8")] == []
     with pytest.raises(UserError, match=r"\.html, \.csv, \.tex"):
         found.save(tmp_path / "x.pdf")

@@ -36,6 +36,16 @@ def test_intervals_are_paired_on_one_dataset_and_widened_for_several_tests():
         assert (found.low, found.high) == pytest.approx(test.confidence_interval(level))
 
 
+def test_two_equal_seeds_vary_by_one_test_item_at_least():
+    assert effect(runs([0.8, 0.8], test_items=500)).high == pytest.approx(
+        0.8 + 12.706 / 500 / 2**0.5, abs=1e-4
+    )
+    assert (
+        effect(doctored("test_performance", datasets="cora", seeds=2).runs.assign(test=0.8)).high
+        > 0.8
+    )
+
+
 def test_overlapping_splits_widen_an_interval_and_unpaired_errors_add_in_squares():
     # Three values with a standard deviation of 1, and t = 4.303 for two degrees of freedom.
     assert effect(runs([0.0, 1, 2], overlap=2 / 3)).high == pytest.approx(1 + 4.303, abs=1e-3)

@@ -19,7 +19,7 @@ from attncore.runs import progress, runner, verify
 from attncore.runs.store import Store, published
 from attncore.training.bring import bring
 from attncore.training.checkpoints import Checkpoint
-from attncore.training.objectives import SCORERS
+from attncore.scoring import SCORERS
 from attncore.training.run import run
 from attncore.training.spec import Sparsifier
 

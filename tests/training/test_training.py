@@ -9,7 +9,7 @@ from sklearn.metrics import f1_score, roc_auc_score
 from support import outcome_of, pairs_of, toy_graphs
 from torch.testing import assert_close
 
-from attncore import Attention
+from attncore import Attention, scoring
 from attncore.data import molecules
 from attncore.data.batches import to_batch
 from attncore.data.graphs import TEST, TRAIN, undirected
@@ -120,12 +120,12 @@ def test_objectives():
     expected = -(4 * 0.25**2 * math.log(0.75) + 0.5**2 * math.log(0.5)) / 2
     assert float(objectives.focal_loss(logits, y, weight=4)) == pytest.approx(expected)
     logits, y = torch.randn(30, 5), torch.randint(2, (30, 5)).float()
-    assert objectives.micro_f1(logits, y) == pytest.approx(f1_score(y, logits > 0, average="micro"))
+    assert scoring.micro_f1(logits, y) == pytest.approx(f1_score(y, logits > 0, average="micro"))
     cut = f1_score(y, logits > 0.5, average="micro")
     assert objectives.objective_for(toy_graphs("multilabel"), replace(SPEC, logit_cut=0.5)).score(
         logits, y
     ) == pytest.approx(cut)
-    assert objectives.mean_auc(logits.round(), y) == pytest.approx(roc_auc_score(y, logits.round()))
+    assert scoring.mean_auc(logits.round(), y) == pytest.approx(roc_auc_score(y, logits.round()))
 
 
 def test_the_learning_rate_decays_each_epoch():

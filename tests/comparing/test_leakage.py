@@ -29,10 +29,28 @@ def test_copied_nodes_are_counted_and_leak_only_with_their_labels():
     assert checks(data).loc["same features", ["agreement", "leaks"]].tolist() == [1, True]
 
 
-def test_a_category_that_gives_the_label_is_no_repeat():
+def test_a_category_is_no_repeat_even_if_some_have_one_label():
     data = noise()
-    data.x = torch.eye(4)[data.y]
+    data.x = torch.eye(5)[torch.arange(200) % 5]
+    data.y = torch.where(data.x[:, 0] == 1, data.y % 2, 0)
     assert not checks(data)["leaks"].any()
+
+
+@pytest.mark.parametrize("copies", [2, 8, 25])
+def test_a_leak_is_found_however_often_the_rows_repeat(copies):
+    data, original = noise(), torch.arange(200) % (200 // copies)
+    data.x, data.y = data.x[original], data.y[original]
+    assert checks(data).loc["same features", ["share", "leaks"]].tolist() == [1, True]
+
+
+@pytest.mark.parametrize("regression", [False, True])
+def test_a_feature_that_is_the_label_is_named(regression):
+    data = noise()
+    data.y = torch.randn(200) if regression else data.y
+    assert "label as a feature" not in checks(data).index
+    data.x[:, 4] = (3 * data.y).exp() if regression else (data.y + 2) % 4
+    found = checks(data).loc["label as a feature"]
+    assert found["leaks"] and found["features"] == "x[:, 4]"
 
 
 def test_a_repeated_graph_is_found_in_any_order_of_its_nodes():
