@@ -16,5 +16,6 @@ from attncore.lab.plans import (
 from attncore.lab.sizes import dataset_sizes
 from attncore.lab.style import BLUE, COLOURS, GREY, RED, across, looks, panels
 from attncore.markup import markdown_table
+from attncore.runs.store import published
 from attncore.training.models import choose_device
 from attncore.training.spec import Sparsifier, Spec
