@@ -63,4 +63,6 @@ def tested_in(record: Record) -> Tested | None:
     """``None`` if the run diverged, or has no test items that took no part in a choice."""
     if not (found := record.fields.get("tested")):
         return None
-    return Tested(found["score"], np.array(found["counts"]), np.array(found["influence"]))
+    counts, influence = np.array(found["counts"]), np.array(found["influence"])
+    rounding = counts * influence.sum() / counts.sum()  # since influences sum to 0
+    return Tested(found["score"], counts, influence - rounding)

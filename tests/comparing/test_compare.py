@@ -22,7 +22,7 @@ from attncore.data.graphs import TEST, TRAIN, Graphs
 from attncore.data.splits import MASKS
 from attncore.errors import UserError
 from attncore.nn.arms import ARMS
-from attncore.training.by_item import tested_in
+from attncore.training import by_item
 from attncore.training.loop import part_batches
 from attncore.training.models import initial_model
 from attncore.training.run import graphs_for
@@ -114,7 +114,7 @@ def test_items_that_chose_the_recipe_are_left_out_of_the_interval(inline, tmp_pa
     parts = torch.stack([third, (third + 1) % 3, torch.arange(60) % 3], 1)
     data.update({name: parts == part for name, part in MASKS.items()})
     found = attncore.compare(data, arms=["mean"], splits=3, trials=1, epochs=2, store=tmp_path)
-    tested = [tested_in(record) for record in found.records["mean"]]
+    tested = [by_item.tested_in(record) for record in found.records["mean"]]
     assert [each and each.counts.sum() for each in tested] == [20, None, 13]
     assert found.validation["mean"] == found.runs["validation"][0]
     assert found.verdict == "unclear" and "no model with attention" in found.answer[0]
@@ -171,7 +171,7 @@ def test_own_models_in_real_workers_with_a_twin_or_a_warning(tmp_path):
 def test_a_twin_trains_with_uniform_weights(factory):
     search = search_for(network(), {"gat": factory}, **QUICK)
     for contender, learns in zip(search.contenders[-2:], (True, False), strict=True):
-        (spec,) = search.tried(contender)
+        spec = replace(*search.tried(contender), weight_decay=0)
         outcome = attncore.training.run.run(spec, "cpu", resume=False)
         after = attncore.training.checkpoints.unpack(outcome.weights)["state"]
         before = initial_model(spec, graphs_for(spec), CPU).state_dict()
