@@ -110,7 +110,7 @@ def _features(table: Table, index: int, kept: bool) -> Iterator[Feature | str]:
 
 
 def _doubt(feature: Feature, labels: Labels | None) -> str:
-    """The reason to leave a feature out or to point it out, if there is one. Edges have no labels."""
+    """Any reason to leave a feature out, or to point it out. Edges have no ``labels``."""
     if np.nanmin(feature.values) == np.nanmax(feature.values):
         return "constant"
     if labels is None and len(feature.categories) > _MOST_EDGE_CATEGORIES:

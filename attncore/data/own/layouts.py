@@ -1,19 +1,20 @@
 """Edges as a list, an adjacency list, two rows or a matrix, with or without a header."""
 
 import re
-from collections.abc import Collection
+from dataclasses import replace
+from decimal import Decimal
 from itertools import zip_longest
 from statistics import mode
 
 import numpy as np
 
+from attncore.data.graphs import Array
 from attncore.data.own import formats, tables
-from attncore.data.own.sheets import SAMPLE, Row
+from attncore.data.own.sheets import SAMPLE, Grid, Row, read_rows, trimmed, without_formula
 from attncore.data.own.sources import Source, key, listed
-from attncore.data.own.tables import Table, column_number
+from attncore.data.own.tables import INDEX, Table, column_number
 
 Ends = tuple[int, int]  # the columns of an edge's two nodes
-Ids = Collection[str]
 _NODE = r"(node|vertex|id|protein|gene|user)(id)?"
 _END_NAMES = [  # the surest first
     (
@@ -25,31 +26,78 @@ _END_NAMES = [  # the surest first
 ]
 _NEIGHBOURS = re.compile(r"neighbou?r(s|list|ids|1)|adj(acent|acency)?(list)?")
 _ZERO = re.compile(r"(0+([.,]0*)?(e[+-]0+)?|false|na|nan)?", re.IGNORECASE)
+_AS_FLOAT = re.compile(r"\d{1,20}(\.\d{1,30})?[eE]\+?\d\d?|\d{1,20}\.0+")
 _DICT_ITEM = re.compile(r"'([^']*)': (?:np\.\w+\()?('[^']*'|\[[^]]*\]|[^,)}]*)")
 
 
-def edge_table(source: Source, rows: list[Row], ids: list[str], known: Ids) -> tuple[Table, Ends]:
-    """A table with a row for each edge. ``known`` holds every spelling of the nodes' ``ids``."""
-    if not (given := source.options.source):
-        if formats.format_of(source) == "sif":  # a node, a relation, and any number of neighbours
-            rows = tables.data_rows(source, rows, 0, None, lambda c: _is_comment(c, known))
-            edges = [Row(line, [c[0], end, c[1]]) for line, c in rows for end in c[2:] if end]
-            return tables.from_rows(source, Row(-1, ["source", "target", "relation"]), edges), (
-                0,
-                1,
-            )
-        if matrix := _matrix(source, rows, ids, known):
-            return matrix, (0, 1)
-        rows = _upright(source, rows, known)
+def read_edges(source: Source, choices: list[Array]) -> Table:
+    """A row for each edge. ``choices`` are the columns that may be the ids, the likeliest first."""
+    known, options = set().union(*choices), source.options
+    if (frame := formats.read_frame(source)) is None:
+        rows = _with_whole_ids(source, known)
+    else:
+        table = tables.from_frame(source, frame)
+        if options.source and options.target:
+            return replace(table, ids=(table.place(options.source), table.place(options.target)))
+        if ends := _named_ends(table.names):
+            return replace(table, ids=ends)
+        rows = _as_rows(table, set(frame.index) == set(frame.columns) and len(frame) > 4)
+    usual, sample = set(choices[0]), rows[:SAMPLE]
+    if 2 * sum(not usual.isdisjoint(row.cells[:3]) for row in sample) > len(sample):
+        known = usual  # or a weight might pass for an id of another column
+    known |= set(map(without_formula, known))
+    if options.source:
+        return _edge_list(source, rows, known)
+    if formats.format_of(source) == "sif":  # a node, a relation, and any number of neighbours
+        rows = tables.data_rows(source, rows, 0, None, lambda cells: _is_comment(cells, known))
+        edges = [Row(line, [c[0], end, c[1]]) for line, c in rows for end in c[2:] if end]
+        return _table(source, edges, "relation")
+    matrix = _matrix(source, rows, list(choices[0]), known)
+    return matrix or _edge_list(source, _upright(source, rows, known), known)
+
+
+def _table(source: Source, edges: list[Row], *names: str) -> Table:
+    return tables.from_rows(source, Row(-1, ["source", "target", *names]), edges, (0, 1))
+
+
+def _with_whole_ids(source: Source, known: set[str]) -> list[Row]:
+    """The file's rows, with 7.0 or 7.0e+00 as 7 if it writes ids that way, as NumPy does."""
+
+    def whole(cell: str) -> str:
+        if cell in known or not _AS_FLOAT.fullmatch(cell) or Decimal(cell) != int(Decimal(cell)):
+            return cell
+        return str(int(Decimal(cell)))
+
+    def fitting(grid: Grid) -> int:
+        return sum(sum(whole(cell) in known for cell in cells) > 1 for cells in grid)
+
+    rows = read_rows(source, fitting)
+    starts = (cell for row in rows[:SAMPLE] for cell in row.cells[:2])
+    if cell := next((cell for cell in starts if cell not in known and whole(cell) in known), None):
+        source.note(f"an id such as {cell} is read as {whole(cell)}")
+        return [Row(line, list(map(whole, cells))) for line, cells in rows]
+    return rows
+
+
+def _as_rows(table: Table, square: bool) -> list[Row]:
+    """A DataFrame as a file would have it. Its index comes first, or else is left out."""
+    index = table.ids or (len(table.names) - 1,)
+    order = [*(index if table.ids or square else ()), *range(index[0])]
+    header = Row(-1, [table.names[i].replace(INDEX, "") for i in order])
+    rows = map(trimmed, zip(*map(table.text, order), strict=True))
+    return [header, *(Row(line, cells) for line, cells in enumerate(rows) if cells)]
+
+
+def _edge_list(source: Source, rows: list[Row], known: set[str]) -> Table:
+    """From a line for each edge, or for each node and its neighbours."""
     start, header, ends = _header(source, rows, known)
-    body = tables.data_rows(source, rows, start, header, lambda c: _is_comment(c, known))
+    body = tables.data_rows(source, rows, start, header, lambda cells: _is_comment(cells, known))
     if body and tables.is_total(body[-1]) and body[-1].cells[0] not in known:
         source.note("skipped as a row of totals", [body.pop().line])
-    named = given or (header and named_ends(header.cells))
-    if header and not named:
-        source.note(
-            f"taken as the header, [{listed(header.cells)}]", [header.line] * (header.line > 0)
-        )
+    line, names = header or Row(-1, [])
+    named, spaced = source.options.source or _named_ends(names), source.delimiter == " "
+    if line >= 0 and not named:
+        source.note(f"taken as the header, [{listed(names)}]", [line])
     if not named and _lists_neighbours(source, rows[:start], body, known):
         source.note("read as an adjacency list: a node, then its neighbours")
         edges = [
@@ -58,23 +106,22 @@ def edge_table(source: Source, rows: list[Row], ids: list[str], known: Ids) -> t
             for cell in cells[1:]
             for other in ([cell] if cell in known else re.findall(r"[^\s,;|\[\]]+", cell))
         ]
-        return tables.from_rows(source, Row(-1, ["source", "target"]), edges), (0, 1)
+        return _table(source, edges)
+    if spaced and body and "".join(body[0].cells[2:3]).startswith("{"):
+        return _with_dictionaries(source, body)
     if body and not header and source.delimiter == "," and _numbers_columns(body[0].cells):
         source.note("taken as an edge; delete it if it numbers the columns", [body[0].line])
-    if source.delimiter == " " and body and "".join(body[0].cells[2:3]).startswith("{"):
-        header, body = _with_dictionaries(body)
-    line, names = header or Row(-1, [])
-    if len(names) <= 2 or source.delimiter == " ":  # otherwise a long row has a stray separator
-        width = max(*ends, *(len(row.cells) - 1 for row in body)) + 1
+    if len(names) <= 2 or spaced:  # otherwise a long row has a stray separator
+        width = max(2, max((len(row.cells) for row in body), default=0))
         names = names + ["" if header else f"edge {n + 1}" for n in range(len(names), width)]
     if max(ends) >= len(names):
-        raise source.error(tables.no_column(str(max(ends) + 1), names), line)
+        raise source.error(f"there is no column {max(ends) + 1}", rows[0].line)
     if len(names) > 2 and not named:
         source.note(f"columns {ends[0] + 1} and {ends[1] + 1} are taken as an edge's ends")
-    return tables.from_rows(source, Row(line, names), body), ends
+    return tables.from_rows(source, Row(line, names), body, ends)
 
 
-def named_ends(names: list[str]) -> Ends | None:
+def _named_ends(names: list[str]) -> Ends | None:
     keys = [key(name.partition("(")[0]) for name in names]  # Neo4j has :START_ID(Person)
     for patterns in _END_NAMES:
         sources, targets = ([i for i, k in enumerate(keys) if re.fullmatch(p, k)] for p in patterns)
@@ -83,7 +130,7 @@ def named_ends(names: list[str]) -> Ends | None:
     return None
 
 
-def _header(source: Source, rows: list[Row], known: Ids) -> tuple[int, Row | None, Ends]:
+def _header(source: Source, rows: list[Row], known: set[str]) -> tuple[int, Row | None, Ends]:
     """Where the edges start, their header, and the columns of their two ends."""
     sample, given = rows[:SAMPLE], [source.options.source or "", source.options.target or ""]
     if given[0] and not all(map(column_number, given)):
@@ -103,14 +150,14 @@ def _header(source: Source, rows: list[Row], known: Ids) -> tuple[int, Row | Non
         if row.line >= 0:  # or it holds a DataFrame's names, whatever they are
             if found == 2:
                 return index, header, ends
-            if (named := named_ends(row.cells)) and (fits or not (comment or spaced)):
+            if (named := _named_ends(row.cells)) and (fits or not (comment or spaced)):
                 return index + 1, row, usual if given[0] else named
             full = fits and sum(map(bool, row.cells)) > 1
             if comment or len(row.cells) < 2 or not (full or (found and not spaced)):
                 continue
             like_ids = found or all(_shape(name) in shapes for name in names)
             under_header = header and (spaced_ids or " " not in "".join(header.cells))
-            named_below = any(named_ends(each.cells) for each in sample[index + 1 : index + 4])
+            named_below = any(_named_ends(each.cells) for each in sample[index + 1 : index + 4])
             if (like_ids or under_header) and not named_below:
                 return index, header, ends  # an edge with an unknown id, to be reported
         numbered = width > 2 and key(row.cells[0]) in ("", "id", "edge", "edgeid", "index")
@@ -118,7 +165,7 @@ def _header(source: Source, rows: list[Row], known: Ids) -> tuple[int, Row | Non
     return int(rows[0].line < 0), None, usual  # no line has known ids, so the first is reported
 
 
-def _upright(source: Source, rows: list[Row], known: Ids) -> list[Row]:
+def _upright(source: Source, rows: list[Row], known: set[str]) -> list[Row]:
     """The rows, turned if they are an ``edge_index``: a few long ones, of sources and targets."""
     long = [r for r in rows[:SAMPLE] if len(r.cells) > 4 and sum(c in known for c in r.cells) > 2]
     if not 2 <= len(long) <= 4 or rows[-3:][0].line > long[-1].line:
@@ -139,7 +186,7 @@ def _upright(source: Source, rows: list[Row], known: Ids) -> list[Row]:
     return [Row(first.line, list(cells)) for cells in turned]
 
 
-def _lists_neighbours(source: Source, above: list[Row], body: list[Row], known: Ids) -> bool:
+def _lists_neighbours(source: Source, above: list[Row], body: list[Row], known: set[str]) -> bool:
     """Whether the cells after the second are further neighbours, and not weights or the like."""
     if any(_NEIGHBOURS.fullmatch(key(row.cells[-1])) for row in above if len(row.cells) < 4):
         return True
@@ -158,11 +205,15 @@ def _lists_neighbours(source: Source, above: list[Row], body: list[Row], known: 
     raise source.error(f"{problem}; {advice}", next(row.line for row in body if row.cells[2:]))
 
 
-def _matrix(source: Source, rows: list[Row], ids: list[str], known: Ids) -> Table | None:
+def _matrix(source: Source, rows: list[Row], ids: list[str], known: set[str]) -> Table | None:
     """The entries other than 0, if the rows are about square and have many that are."""
     spaced = source.delimiter == " "
     width = len(rows[-1].cells) if spaced else max(len(row.cells) for row in rows)
-    if width <= 4 or not -1 <= len(rows) - width <= 6 or any(named_ends(r.cells) for r in rows[:6]):
+    if (
+        width <= 4
+        or not -1 <= len(rows) - width <= 6
+        or any(_named_ends(r.cells) for r in rows[:6])
+    ):
         return None
     if all(sum(bool(_ZERO.fullmatch(cell)) for cell in row.cells) < 3 for row in rows[-6:]):
         return None
@@ -184,25 +235,27 @@ def _matrix(source: Source, rows: list[Row], ids: list[str], known: Ids) -> Tabl
         for other, cell in zip(targets, cells[named:], strict=True)
         if not _ZERO.fullmatch(cell)
     ]
-    names = ["source", "target", *formats.weights(np.array([r.cells[2] for r in edges], object))]
-    return tables.from_rows(source, Row(-1, names), [Row(n, c[: len(names)]) for n, c in edges])
+    if formats.weights(np.array([row.cells[2] for row in edges], object)):
+        return _table(source, edges, "weight")
+    return _table(source, [Row(line, cells[:2]) for line, cells in edges])
 
 
-def _with_dictionaries(body: list[Row]) -> tuple[Row, list[Row]]:
-    """A header and rows for edges as networkx writes them: ``a b {'weight': 2}``."""
+def _with_dictionaries(source: Source, body: list[Row]) -> Table:
+    """From edges as networkx writes them: ``a b {'weight': 2}``."""
     found = [dict(_DICT_ITEM.findall(" ".join(row.cells[2:]))) for row in body]
     names = list(dict.fromkeys(name for values in found for name in values))
-    return Row(-1, ["source", "target", *names]), [
+    edges = [
         Row(line, cells[:2] + [values.get(name, "").strip("'") for name in names])
         for (line, cells), values in zip(body, found, strict=True)
     ]
+    return _table(source, edges, *names)
 
 
 def _numbers_columns(cells: list[str]) -> bool:
     return all(cell == str(place) for place, cell in enumerate(cells[not cells[0] :]))
 
 
-def _is_comment(cells: list[str], known: Ids) -> bool:
+def _is_comment(cells: list[str], known: set[str]) -> bool:
     """A line that starts with ``#`` or ``%``, unless it joins a node whose id does."""
     return cells[0].startswith(("#", "%")) and not (
         cells[0] in known or (len(cells[0]) > 1 and " " not in cells[0] and cells[-1] in known)

@@ -12,14 +12,14 @@ import torch
 from torch import Tensor
 from torch_geometric.data import Data
 
-from attncore.data.graphs import Array, offsets
-from attncore.data.labels import Labels
-from attncore.data.own import features, formats, targets
-from attncore.data.own.edges import distinct_edges, join
+from attncore.data.graphs import Array
+from attncore.data.own import features, formats
+from attncore.data.own.edges import distinct, join
 from attncore.data.own.headers import read_table
 from attncore.data.own.options import Options
 from attncore.data.own.sources import Source, key, listed
 from attncore.data.own.tables import INDEX, Table
+from attncore.data.own.targets import Targets, read_targets
 from attncore.data.splits import MASKS
 from attncore.errors import UserError, require
 
@@ -70,8 +70,6 @@ def read(
     """
     columns = {"label": label, "group": group, "id": id, "source": source, "target": target}
     names: dict[str, Any] = {k: None if v is None else str(v) for k, v in columns.items()}
-    if label is None:
-        raise UserError("give label=, the column to predict")
     options = Options(
         **names,
         task=task,
@@ -85,7 +83,12 @@ def read(
     links = Source(_checked(nodes if edges is None else edges), "edges", options)
     formats.format_of(links)  # refuse it before anything is read
     table = read_table(Source(_checked(nodes), "nodes", options))
-    return _graph(table, links) if edges is not None or _has_edges(table) else _molecules(table)
+    label_at = table.place(options.label)
+    if label_at in [table.place(each) for each in (options.id, options.group) if each]:
+        raise UserError("the column given as label= cannot also be given as id= or group=")
+    if edges is None and not _has_edges(table):
+        return _molecules(table, label_at)
+    return _graph(*join(table, links, label_at))
 
 
 def _several(given: Any) -> list[str]:
@@ -113,96 +116,61 @@ def _has_edges(table: Table) -> bool:
     return not smiles_columns(table, set())
 
 
-def _graph(table: Table, links: Source) -> Data:
-    options, label_at = links.options, table.place(links.options.label)
-    joined = join(table, links, label_at)
-    table, edges, count = joined.nodes, joined.edges, len(joined.nodes.lines)
-    ignored, edges_ignored = _places(options.ignore, table, edges)
-    kept, edges_kept = _places(options.keep, table, edges)
-    labels, parts, groups, used = _targets(table, label_at, {joined.id_at, *ignored}, kept)
-    alone = (
-        np.bincount(joined.pairs[np.ptp(joined.pairs, axis=1) > 0].ravel(), minlength=count) == 0
-    )
-    table.source.note("kept as a node, although no edge reaches it", table.lines[alone])
-    if found := features.read_features(table, used, kept, labels):
-        x, names = features.encoded(found)
-    else:
-        table.source.note("the nodes have no features, so the models see only each one's degree")
-        x, names = features.encoded([features.Feature("one", np.ones(count))])
-    pairs, attr, edge_names = distinct_edges(joined, edges_ignored, edges_kept)
+def _graph(nodes: Table, edges: Table, pairs: Array) -> Data:
+    options, count = nodes.source.options, len(nodes.lines)
+    ignored, edges_ignored = _places(options.ignore, nodes, edges)
+    kept, edges_kept = _places(options.keep, nodes, edges)
+    targets = read_targets(nodes, ignored, kept)
+    pairs, attr, edge_names = distinct(edges, pairs, edges_ignored, edges_kept)
+    alone = np.bincount(pairs.ravel(), minlength=count) == 0
+    nodes.source.note("kept as a node, although no edge reaches it", nodes.lines[alone])
+    if not (found := features.read_features(nodes, targets.used, kept, targets.labels)):
+        nodes.source.note("the nodes have no features, so the models see only each one's degree")
+    x, names = features.encoded(found or [features.Feature("one", np.ones(count))])
     return Data(
         x=_tensor(x),
         **_both_ways(pairs, attr),
-        **_per_row(labels, parts, groups),
-        **_about(table, label_at, labels),
-        feature_names=names,
-        edge_feature_names=edge_names,
-        notes=list(dict.fromkeys(table.source.notes + edges.source.notes)),
-        node_ids=table.text(joined.id_at).tolist(),
+        **_per_row(targets),
+        **_about(nodes, targets, names, edge_names),
+        notes=list(dict.fromkeys(nodes.source.notes + edges.source.notes)),
+        node_ids=nodes.text(*nodes.ids).tolist(),
     )
 
 
-def _molecules(table: Table) -> list[Data]:
+def _molecules(table: Table, label_at: int) -> list[Data]:
     require("molecules", "rdkit")
     from attncore.data import molecules
     from attncore.data.own import smiles
 
-    options, label_at = table.source.options, table.place(table.source.options.label)
-    ignored, kept = _places(options.ignore, table)[0], _places(options.keep, table)[0]
-    if (smiles_at := smiles.smiles_column(table, {label_at, *ignored})) == label_at:
-        raise UserError("the columns given as id= and label= are the same")
-    table, parsed = smiles.parsed(table, smiles_at)
-    labels, parts, groups, used = _targets(table, label_at, {smiles_at, *ignored}, kept)
-    if unused := [name for i, name in enumerate(table.names) if i not in used and name != INDEX]:
-        table.source.note(f"columns not used ({len(unused):,}): {listed(unused)}")
-    same = smiles.structures(table, parsed, labels, parts)
-    per_row = _per_row(labels, parts, same if groups is None else smiles.merged(same, groups))
-    atoms, bonds = molecules.featurise(parsed), molecules.bonds(parsed)
-    shared = _about(table, label_at, labels) | {
-        "feature_names": list(smiles.ATOM_FEATURES),
-        "edge_feature_names": list(molecules.BOND_FEATURES),
-        "notes": table.source.notes,
-    }
-    first_atom, first_bond = offsets(atoms["sizes"]), offsets([m.GetNumBonds() for m in parsed])
-    found = []
-    for row, text in enumerate(table.text(smiles_at)):
-        x, own = (
-            atoms["x"][slice(*first_atom[row : row + 2])],
-            bonds[slice(*first_bond[row : row + 2])],
-        )
-        edges = _both_ways(own[:, :2] - first_atom[row], own[:, 2:].astype(np.float32))
-        mine = {name: values[row : row + 1].clone() for name, values in per_row.items()}
-        found.append(Data(x=torch.from_numpy(x).float(), **edges, **mine, **shared, smiles=text))
+    source = table.source
+    ignored, kept = _places(source.options.ignore, table)[0], _places(source.options.keep, table)[0]
+    table, parsed = smiles.parsed(table, {label_at, *ignored})
+    targets = read_targets(table, ignored, kept)
+    if unused := [n for i, n in enumerate(table.names) if i not in targets.used and n != INDEX]:
+        source.note(f"columns not used ({len(unused):,}): {listed(unused)}")
+    per_row = _per_row(targets._replace(groups=smiles.groups(table, parsed, targets)))
+    shared = _about(table, targets, [*smiles.ATOM_FEATURES], [*molecules.BOND_FEATURES])
+    atoms, notes, found = molecules.featurise(parsed), source.notes, []
+    each_x = np.split(atoms["x"], np.cumsum(atoms["sizes"]))
+    for row, text in enumerate(table.text(*table.ids)):
+        x, bonds = torch.from_numpy(each_x[row]).float(), molecules.bonds([parsed[row]])
+        own = {name: values[row : row + 1].clone() for name, values in per_row.items()}
+        own |= _both_ways(bonds[:, :2], bonds[:, 2:].astype(np.float32))
+        found.append(Data(x=x, **own, **shared, notes=notes, smiles=text))
     return found
 
 
-def _places(
-    columns: list[str], table: Table, edges: Table | None = None
-) -> tuple[set[int], set[int]]:
-    """These columns' places in both tables. A number counts the first table's columns."""
-    in_table, in_edges = set[int](), set[int]()
+def _places(columns: list[str], nodes: Table, edges: Table | None = None) -> list[set[int]]:
+    """These columns' places among the nodes' and among the edges'. A number counts the nodes'."""
+    in_nodes, in_edges = set[int](), set[int]()
     for column in columns:
-        found = edges.named(column) if edges else set()
-        in_table |= table.named(column) or (set() if found else {table.place(column)})
-        in_edges |= found
-    return in_table, in_edges
+        in_edges |= (found := edges.named(column) if edges else set())
+        in_nodes |= nodes.named(column) or (set() if found else {nodes.place(column)})
+    return [in_nodes, in_edges]
 
 
-def _targets(
-    table: Table, label_at: int, skip: set[int], kept: set[int]
-) -> tuple[Labels, Array | None, Array | None, set[int]]:
-    """The labels, the splits' parts and the groups; and ``skip`` with the columns of those."""
-    labels, groups = targets.read_label(table, label_at, label_at in kept), None
-    skip = {*skip, label_at}
-    if group := table.source.options.group:
-        if (group_at := table.place(group)) == label_at:
-            raise UserError("the columns given as group= and label= are the same")
-        groups, skip = targets.read_groups(table, group_at), {*skip, group_at}
-    parts, in_splits = targets.read_splits(table, skip | kept)
-    return labels, parts, groups, skip | in_splits
-
-
-def _per_row(labels: Labels, parts: Array | None, groups: Array | None) -> dict[str, Tensor]:
+def _per_row(targets: Targets) -> dict[str, Tensor]:
+    labels, parts, groups, _ = targets
     y = np.where(labels.known, labels.y.ravel(), -1 if labels.classes else np.nan)
     found = {"y": y.astype(np.int64 if labels.classes else np.float32)}
     if parts is not None:
@@ -213,15 +181,20 @@ def _per_row(labels: Labels, parts: Array | None, groups: Array | None) -> dict[
     return {name: torch.from_numpy(values).contiguous() for name, values in found.items()}
 
 
-def _about(table: Table, label_at: int, labels: Labels) -> dict[str, Any]:
-    task = "classification" if labels.classes else "regression"
-    return {"task": task, "label_name": table.names[label_at], "class_names": list(labels.classes)}
+def _about(table: Table, targets: Targets, names: list[str], edge_names: list[str]) -> dict:
+    return {
+        "task": "classification" if targets.labels.classes else "regression",
+        "label_name": table.names[table.place(table.source.options.label)],
+        "class_names": list(targets.labels.classes),
+        "feature_names": names,
+        "edge_feature_names": edge_names,
+    }
 
 
 def _both_ways(pairs: Array, attr: Array | None) -> dict[str, Tensor]:
     """``edge_index``, sorted by source and then target, and ``edge_attr`` if there is any."""
     ends = np.hstack([pairs.T, pairs.T[::-1]])
-    order = np.lexsort(ends[::-1])
+    order = np.argsort(ends[0] * 2**32 + ends[1], kind="stable")
     found = {"edge_index": torch.from_numpy(ends.take(order, axis=1))}
     if attr is not None:
         found["edge_attr"] = torch.from_numpy(attr.take(order, axis=0, mode="wrap"))

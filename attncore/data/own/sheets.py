@@ -4,9 +4,9 @@ Rows stay lists until their layout is known: in an adjacency list, one may be fa
 """
 
 import csv
+import gc
 import io
 import re
-import sys
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import islice
@@ -62,7 +62,7 @@ def as_text(value: object) -> str:
 
 
 def trimmed(cells: Iterable[str]) -> list[str]:
-    found = [sys.intern(cell.strip()) for cell in cells]  # ids repeat, and are then stored once
+    found = list(map(str.strip, cells))
     while found and not found[-1]:
         found.pop()
     return found
@@ -104,44 +104,44 @@ def _from_workbook(source: Source, fitting: Callable[[Grid], int]) -> list[Row]:
 def _from_text(source: Source, fitting: Callable[[Grid], int]) -> list[Row]:
     text = re.sub(r"\r\n?", "\n", unicodedata.normalize("NFC", formats.read_text(source)))
     check_limit(text.count("\n"), "rows")
-    text = re.sub(r"(?m)^```\w*[ \t]*$", "", text)  # the fence round a pasted table
+    text = re.sub(r"```\w*[ \t]*(?=\n|$)", "", text)  # the fence round a pasted table
     choices = source.options.delimiter or _DELIMITERS
     if hint := re.match(r'"?sep=(.)"?[ \t]*(?=\n)', text):  # as Excel writes it
         text, choices = text[hint.end() :], source.options.delimiter or [hint[1]]
     source.delimiter = delimiter = _delimiter(text, choices, fitting)
-    widest = "columns" if source.holds == "nodes" else "rows"  # edges may be two long rows
-
-    def tidy(line: str) -> str:
-        check_limit(line.count(delimiter), widest)
-        if line.lstrip().startswith("#") and line.count('"') % 2:  # a comment opens no quote
-            line = line.replace('"', "'")
-        if delimiter == " ":
-            return line.strip(" \t").replace("\t", " ")
-        return re.sub(rf'" +(?=[{re.escape(delimiter)}\n]|$)', '"', line) if '" ' in line else line
-
-    lines, rows, line = map(tidy, _lines(text)), [], 1
+    longest = max(line.count(delimiter) for line in re.findall(r"(?m)^.{9999,}|\Z", text))
+    check_limit(longest, "columns" if source.holds == "nodes" else "rows")  # two long rows of edges
+    if '"' in text:  # a comment opens no quote, and padding may follow a closing one
+        text = re.sub(r'(?m)^ *#[^"\n]*"[^"\n]*$', lambda line: line[0].replace('"', "'"), text)
+        text = re.sub(rf'(?m)" +(?=[{re.escape(delimiter.strip())}\n]|$)', '"', text)
+    lines, rows, line, seen = _lines(text, delimiter), [], 1, dict[str, str]()
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
+    collecting = gc.isenabled()
+    gc.disable()  # it would scan the rows again and again, which doubles the time
     try:
         for record in reader:
             if cells := trimmed(record):
+                cells[:] = map(seen.setdefault, cells, cells)  # what repeats is stored once
                 rows.append(Row(line, cells))
             line = reader.line_num + 1
     except csv.Error as error:
         raise source.error(f"its quotes do not match, or a cell is huge ({error})", line) from error
+    finally:
+        if collecting:
+            gc.enable()
     return rows
 
 
-def _lines(text: str) -> Iterator[str]:
-    return (match[0] for match in re.finditer(r".*\n|.+", text))
+def _lines(text: str, delimiter: str) -> Iterator[str]:
+    lines = (match[0] for match in re.finditer(r".*\n|.+", text))
+    return (line.strip(" \t").replace("\t", " ") for line in lines) if delimiter == " " else lines
 
 
 def _delimiter(text: str, choices: Sequence[str], fitting: Callable[[Grid], int]) -> str:
-    lines = (line for line in _lines(text[: 2**24]) if line.strip(" \t\n,;|"))
-    sample = [line[:100_000] for line in islice(lines, SAMPLE)]
-
     def merit(delimiter: str) -> tuple[int, int]:
-        spaced = (line.strip().replace("\t", " ") if delimiter == " " else line for line in sample)
-        split = (csv.reader([line], delimiter=delimiter, skipinitialspace=True) for line in spaced)
+        lines = (line[:100_000] for line in _lines(text, delimiter) if line.strip(" \t\n,;|"))
+        sample = islice(lines, SAMPLE)
+        split = (csv.reader([line], delimiter=delimiter, skipinitialspace=True) for line in sample)
         found = fitting(grid := [[cell.strip() for cell in next(each, [])] for each in split])
         # If nothing makes sense, the likeliest separator gives the best error message.
         return found, 0 if found else sum(len(cells) > 1 for cells in grid)

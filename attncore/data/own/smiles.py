@@ -1,6 +1,7 @@
 """A table's molecules: the column that has them, and the rows that hold the same one."""
 
 import re
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,10 +10,10 @@ from scipy import sparse
 
 from attncore.data import molecules
 from attncore.data.graphs import Array
-from attncore.data.labels import Labels
 from attncore.data.own.headers import SMILES_COLUMNS
 from attncore.data.own.sources import listed
 from attncore.data.own.tables import Table
+from attncore.data.own.targets import Targets
 
 # The blocks of columns that ``molecules.featurise`` gives, and their widths.
 _BLOCKS = {"element": 44, "degree": 11, "implicit hydrogens": 7, "charge": 1, "radicals": 1}
@@ -22,7 +23,7 @@ ATOM_FEATURES = [f"{k}[{i}]" if n > 1 else k for k, n in _BLOCKS.items() for i i
 _SMILES = re.compile(r"[!-~]{1,5000}( \|[ -~]*)?")
 
 
-def smiles_column(table: Table, skip: set[int]) -> int:
+def _column(table: Table, skip: set[int]) -> int:
     """The column that is given, or has a usual name, or is the only one that reads as SMILES."""
     if given := table.source.options.id:
         return table.place(given)
@@ -47,8 +48,9 @@ def smiles_columns(table: Table, skip: set[int]) -> list[int]:
     return [i for i in firsts if readable[i] > max(len(firsts[i]) / 2, 4)]
 
 
-def parsed(table: Table, index: int) -> tuple[Table, list[Any]]:
+def parsed(table: Table, skip: set[int]) -> tuple[Table, list[Any]]:
     """The rows with a readable SMILES, and their molecules."""
+    index = _column(table, skip)
     cells, source = table.text(index), table.source
     found = list(map(_parse, cells))
     if (bad := np.array([each is None for each in found])).any():
@@ -59,11 +61,12 @@ def parsed(table: Table, index: int) -> tuple[Table, list[Any]]:
         source.reject(problem, lines, "skipped, with no readable SMILES")
     if bad.all():
         raise table.error(f"column {table.names[index]!r} has no readable SMILES")
-    return table.only(~bad), [each for each in found if each is not None]
+    return replace(table, ids=(index,)).only(~bad), [each for each in found if each is not None]
 
 
-def structures(table: Table, found: list[Any], labels: Labels, parts: Array | None) -> Array:
-    """A number for each row's structure. Repeats get a note, with any conflicts among them."""
+def groups(table: Table, found: list[Any], targets: Targets) -> Array:
+    """A number that rows of one structure share, as do those of one given group."""
+    labels, parts, given, _ = targets
     codes = pd.factorize(np.array(list(map(molecules.structure, found)), object))[0]
     repeats, y = pd.Index(codes).duplicated(), pd.Series(labels.y.ravel()).where(labels.known)
     conflicts = table.lines[labels.known & (y != y.groupby(codes).transform("first"))].tolist()
@@ -76,14 +79,11 @@ def structures(table: Table, found: list[Any], labels: Labels, parts: Array | No
         first = np.flatnonzero(~repeats)[codes]
         what += f"; in another part of your split: {(parts != parts[:, first]).any(0).sum()}"
     table.source.note(what, table.lines[repeats])
-    return codes
-
-
-def merged(one: Array, other: Array) -> Array:
-    """Groups in which rows are together if either numbering has them together."""
-    count = len(one)
-    links = sparse.coo_array((np.ones(count), (one, count + other)), (2 * count, 2 * count))
-    return pd.factorize(sparse.csgraph.connected_components(links, directed=False)[1][one])[0]
+    if given is None:
+        return codes
+    count = len(codes)
+    links = sparse.coo_array((np.ones(count), (codes, count + given)), (2 * count, 2 * count))
+    return pd.factorize(sparse.csgraph.connected_components(links, directed=False)[1][codes])[0]
 
 
 def _parse(cell: str) -> Any:

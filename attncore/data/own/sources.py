@@ -73,14 +73,14 @@ class Source:
         self.note(outcome, lines)
 
     @contextmanager
-    def reading(self, format: str = "") -> Iterator[None]:
-        """Put the file's name on an error. Each library of a ``format`` has its own kinds."""
+    def reading(self, format: str = "a table") -> Iterator[None]:
+        """Put the file's name on an error. Each format's library has its own kinds."""
         try:
             with warnings.catch_warnings(action="ignore"):  # about styles and the like
                 yield
-        except Exception if format else UserError as error:
-            if isinstance(error, UserError):
-                raise error if str(self) in str(error) else self.error(str(error)) from None
+        except UserError as error:
+            raise error if str(self) in str(error) else self.error(str(error)) from None
+        except Exception as error:
             cause = getattr(error, "strerror", None)
             problem = f": {cause}" if cause else f" as {format}: {error}"
             raise UserError(f"cannot read {self}{problem}") from error

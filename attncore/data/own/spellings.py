@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from itertools import islice
 
 import numpy as np
@@ -21,7 +22,6 @@ MISSING = BLANKS | {"none", "nat", "-", "–", "—", "."}  # among words, these
 
 _NUMBER = r"[+-]?(?:(?:\d+|[1-9]\d{{0,2}}(?:{0}\d{{3}})+)(?:{1}\d*)?|{1}\d+)(?:[eE][+-]?\d+)?%?"
 _STYLES = {".": re.compile(_NUMBER.format(",", r"\.")), ",": re.compile(_NUMBER.format(r"\.", ","))}
-_ORDINARY = re.compile(r"(-?\d{1,20}(\.\d+)?(e[+-]?\d\d?)?)?")
 _ITEM = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?|nan", re.IGNORECASE)
 _TO_ASCII = str.maketrans("\u2212\uff0d\uff0b\uff0e\uff0c\uff05", "--+.,%")  # minus; wide forms
 _DAY_AND_MONTH = re.compile(r"(\d\d?)[-/.] ?(\d\d?)[-/.] ?\d\d")
@@ -39,10 +39,16 @@ def numbers(table: Table, index: int, strict: bool = True) -> Array | None:
 
     A few stray words among numbers are faults if ``strict``, and otherwise make the column text.
     """
+    values = _numbers(table, index, strict)
+    return None if values is None else _checked(table, index, values)
+
+
+def _numbers(table: Table, index: int, strict: bool) -> Array | None:
     if (cells := table.columns[index]).dtype != object:
-        return _checked(table, index, cells.astype(float))
-    if all(map(_ORDINARY.fullmatch, cells)) and not _reads_both_ways(cells):
-        return np.where(cells == "", "nan", cells).astype(float)  # the quick way
+        return cells.astype(float)
+    if not re.search(r"[^\d.eE+-]", "".join(cells)) and not _reads_both_ways(cells):
+        with suppress(ValueError):  # the quick way, for plain numbers
+            return np.where(cells == "", "nan", cells).astype(float)
     if not any(_fitting(_sample(cells)).values()):
         return None
     counts, source = _counts(cells), table.source
@@ -56,7 +62,7 @@ def numbers(table: Table, index: int, strict: bool = True) -> Array | None:
         reading = f"{example} is read as {fits[mark][example]:.15g}"
         if "," in example + mark or source.delimiter == ";":
             source.note(f"in column {table.names[index]!r}, {reading}", kind="decimal mark")
-    return _checked(table, index, _values(table, index, fits[mark], "a number"))
+    return _values(table, index, fits[mark], "a number")
 
 
 def dates(table: Table, index: int) -> Array | None:

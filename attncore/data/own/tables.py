@@ -6,6 +6,7 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import chain
 
 import numpy as np
 import pandas as pd
@@ -26,7 +27,7 @@ class Table:
     names: list[str]
     lines: Array  # each row's line in the file
     columns: list[Array]  # of text, or of numbers if the source has them as such
-    index: int | None = None  # the column of a DataFrame's index, if that is meant as the ids
+    ids: tuple[int, ...] = ()  # the column of a node's id, or those of an edge's ends, once known
 
     def find(self, *names: str) -> int | None:
         """The column with the first of these names that occurs, in any case or padding."""
@@ -53,12 +54,12 @@ class Table:
         return parts or ({found} if (found := self.find(column)) is not None else set())
 
     def text(self, index: int) -> Array:
-        if (column := self.columns[index]).dtype == object:
-            return column
-        codes, distinct = pd.factorize(column, use_na_sentinel=False)
-        return np.array(list(map(as_text, distinct)), object)[codes]
+        column = self.columns[index]
+        return column if column.dtype == object else _texts(column)
 
     def only(self, rows: Array) -> Table:
+        if rows.all():
+            return self
         return replace(self, lines=self.lines[rows], columns=[c[rows] for c in self.columns])
 
     def error(self, problem: str) -> UserError:
@@ -79,12 +80,12 @@ def from_frame(source: Source, frame: pd.DataFrame) -> Table:
         *((INDEX if each.name is None else each.name, each) for each in levels),
     ]
     names = [re.sub(r"^Unnamed: \d+$", "", as_text(name)) for name, _ in named]
-    meant = len(levels) == 1 and (frame.index.name is not None or frame.index.dtype.kind != "i")
-    columns, index = [_column(values) for _, values in named], len(names) - 1 if meant else None
-    return Table(source, -1, names, np.arange(len(frame)), columns, index)
+    meant = frame.index.name is not None or frame.index.dtype.kind != "i"
+    ids = tuple(range(len(frame.columns), len(names))) if meant else ()
+    return Table(source, -1, names, np.arange(len(frame)), [_column(v) for _, v in named], ids)
 
 
-def from_rows(source: Source, header: Row, rows: list[Row]) -> Table:
+def from_rows(source: Source, header: Row, rows: list[Row], ids: tuple[int, ...] = ()) -> Table:
     """The rows under a header. Short ones are padded, and long ones are faulty."""
     width = len(header.cells)
     with source.reading():
@@ -95,9 +96,10 @@ def from_rows(source: Source, header: Row, rows: list[Row]) -> Table:
         problem += "; put quotes round a value that holds the separator"
         source.reject(problem, [row.line for row in long], "skipped, with too many values")
         rows = [row for row in rows if len(row.cells) <= width]
-    grid = [c if len(c) == width else c + [""] * (width - len(c)) for _, c in rows]
-    columns = list(np.array(grid, object).reshape(-1, width).T)
-    return Table(source, header.line, header.cells, np.array([r.line for r in rows], int), columns)
+    grid = (c if len(c) == width else c + [""] * (width - len(c)) for _, c in rows)
+    cells = np.fromiter(chain.from_iterable(grid), object, width * len(rows))
+    columns = list(cells.reshape(-1, width).T)
+    return Table(source, *header, np.array([row.line for row in rows], int), columns, ids)
 
 
 def data_rows(
@@ -133,6 +135,10 @@ def _column(values: pd.Series | pd.Index) -> Array:
         return np.asarray(values / pd.Timedelta(days=1))
     if isinstance(values.dtype, np.dtype) and values.dtype.kind in "biuf":
         return values.to_numpy(np.float32 if values.dtype == np.float16 else None)
+    return _texts(values)
+
+
+def _texts(values: Array | pd.Series | pd.Index) -> Array:
     if values.dtype == object:  # it may hold lists, which cannot be factorised
         return np.array(list(map(as_text, values)), object)
     codes, distinct = pd.factorize(values, use_na_sentinel=False)

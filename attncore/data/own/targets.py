@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -18,7 +19,27 @@ from attncore.errors import UserError
 _RELATION = re.compile("'?[<>≤≥=~]{0,2}'?")
 
 
-def read_label(table: Table, index: int, kept: bool) -> Labels:
+class Targets(NamedTuple):
+    labels: Labels
+    parts: Array | None  # [splits, rows]
+    groups: Array | None
+    used: set[int]  # the columns that are no features
+
+
+def read_targets(table: Table, ignored: set[int], kept: set[int]) -> Targets:
+    options, groups = table.source.options, None
+    label_at = table.place(options.label)
+    grouping = [table.place(options.group)] if options.group else []
+    labels, used = _label(table, label_at, label_at in kept), {label_at, *table.ids, *grouping}
+    for index in grouping:
+        words = spellings.words(table, index)
+        table.source.note("no group, so each is a group of its own", table.lines[words == ""])
+        groups = pd.factorize(np.where(words == "", np.arange(len(words)), words))[0]
+    parts, in_splits = _splits(table, used | ignored | kept)
+    return Targets(labels, parts, groups, used | ignored | in_splits)
+
+
+def _label(table: Table, index: int, kept: bool) -> Labels:
     """Text is classes, and numbers may be. In a ``kept`` column, only an empty cell is unknown."""
     source, name, cells = table.source, table.names[index], table.text(index)
     task, classes = source.options.task, None
@@ -47,7 +68,7 @@ def read_label(table: Table, index: int, kept: bool) -> Labels:
     return labels
 
 
-def read_splits(table: Table, skip: set[int]) -> tuple[Array | None, set[int]]:
+def _splits(table: Table, skip: set[int]) -> tuple[Array | None, set[int]]:
     """``[splits, rows]`` parts or ``None``, and the columns that hold them."""
     places = {name: index for index, name in enumerate(table.names) if index not in skip}
     columns = {name: table.columns[index] for name, index in places.items()}
@@ -60,14 +81,6 @@ def read_splits(table: Table, skip: set[int]) -> tuple[Array | None, set[int]]:
     names = listed(list(dict.fromkeys(name.partition("[")[0] for name in used)))
     table.source.note(f"the {what} taken from {names}; use ignore= on those for random splits")
     return parts, {places[name] for name in used}
-
-
-def read_groups(table: Table, index: int) -> Array:
-    """A number for each row's group. A row with no group is in one of its own."""
-    words = spellings.words(table, index)
-    blank = words == ""
-    table.source.note("no group, so each is a group of its own", table.lines[blank])
-    return pd.factorize(np.where(blank, np.arange(len(words)), words))[0]
 
 
 def _numbers(table: Table, index: int, kept: bool) -> Array | None:
