@@ -10,13 +10,14 @@ import torch
 from attncore.data import pyg
 from attncore.data.catalog import DATASETS
 from attncore.data.graphs import TEST, TRAIN, VALIDATION, Graphs
+from attncore.data.own.load import read
 from attncore.errors import UserError, one_of
-from attncore.training.objectives import METRICS_OF, SCORERS
+from attncore.scoring import SCORERS, metrics_of
 
 if TYPE_CHECKING:
     from torch_geometric.data import Data
 
-__all__ = ["evaluate", "load"]
+__all__ = ["evaluate", "load", "read"]
 
 _PARTS = {"train": TRAIN, "validation": VALIDATION, "val": VALIDATION, "test": TEST}
 
@@ -60,8 +61,8 @@ def evaluate(
     if graphs.kind == "multilabel" and out.min() >= 0 and out.max() <= 1:
         out = out - 0.5
     y = torch.as_tensor(graphs.y[chosen])
-    metrics = sorted(METRICS_OF[graphs.kind], key=lambda metric: metric == "micro-F1")
-    return {metric: SCORERS[metric](out, y) for metric in metrics}
+    metrics = sorted(metrics_of(graphs.kind), key=lambda metric: metric == "micro-F1")
+    return {metric: SCORERS[metric].score(out, y) for metric in metrics}
 
 
 def _graphs(name: str, split: int, options: dict[str, float]) -> Graphs:

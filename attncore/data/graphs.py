@@ -64,9 +64,14 @@ class Graphs:
         return np.diff(self.adjacency.indptr)
 
     @property
+    def ends(self) -> tuple[Array, Array]:
+        """Each edge's source and target."""
+        return self.adjacency.indices, np.repeat(np.arange(self.num_nodes), self.degree)
+
+    @property
     def loops(self) -> Array:
         """Which edges are self loops."""
-        return self.adjacency.indices == np.repeat(np.arange(self.num_nodes), self.degree)
+        return np.equal(*self.ends)
 
     @cached_property
     def fingerprint(self) -> str:
@@ -92,7 +97,7 @@ class Graphs:
         return ptr, self.adjacency.indices[edges]
 
     def with_edges(self, source: Array, target: Array, attr: Array | None = None) -> Graphs:
-        """These edges, and one self loop on every node. An edge repeats only with other ``attr``."""
+        """These edges, and a self loop on every node. An edge repeats only with other ``attr``."""
         if attr is None:
             return replace(self, adjacency=directed(source, target, self.num_nodes), edge_attr=None)
         nodes, links = np.arange(self.num_nodes), source != target

@@ -1,4 +1,4 @@
-"""The one rule for labels, from a file or from Python: read what is plain, and ask about the rest."""
+"""The one rule for labels, from a file or from Python: read what is plain, and else ask."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -45,7 +45,7 @@ def read_labels(
     if unknown is None and task != "regression":
         unknown = _lone_negative(values, stored, task)
     values = np.where(values == unknown, np.nan, values)
-    known, levels = ~np.isnan(values).all(1), np.unique(values[~np.isnan(values)])
+    known, levels = np.asarray(~np.isnan(values).all(1)), np.unique(values[~np.isnan(values)])
     if known.sum() < MIN_LABELLED:
         raise UserError(f"there are {known.sum()} labels; at least {MIN_LABELLED} are needed")
     if len(levels) < 2:
@@ -53,6 +53,8 @@ def read_labels(
     if values.shape[1] > 1 and task != "regression" and len(levels) == 2:
         return _flags(np.where(np.isnan(values), np.nan, values == levels[1]), task, unknown)
     if (task or _task(values[known], stored)) == "regression":
+        if (np.nanstd(values, 0) < 1e-5 * np.abs(np.nanmean(values, 0))).all():
+            raise UserError("the labels differ only in their last digits; subtract their mean")
         y = np.where(known[:, None], values, 0).astype(np.float32)
         return Labels(y, known, "regression", unknown=unknown)
     if values.shape[1] > 1 or task == "multilabel":
@@ -75,17 +77,19 @@ def _lone_negative(values: Array, stored: Stored, task: str | None) -> float | N
     if not (several or task) and _task(given[given != mark, None], stored) == "regression":
         raise UserError(
             f"the labels are whole numbers, of which only {mark:g} is negative. If it means that "
-            f"there is no label, blank it or pass unknown={mark:g}; if it is a value, pass "
-            'task="regression" (--task regression)'
+            f"there is no label, pass unknown={mark:g} (in a table, blank it); if it is a value, "
+            'pass task="regression"'
         )
     signed = several and (stored == "floats" or np.mean(given == mark) > 1 / 3)
     if signed or len(given) < values.size:
         other = (
-            "unknown=0 if 0 does" if several else 'unknown=float("nan") (--keep) if it is a class'
+            "unknown=0 if 0 does"
+            if several
+            else 'unknown=float("nan") (in a table, keep= the column) if not'
         )
         raise UserError(
             f"{mark:g} may be a label, or may mean that there is none. Pass unknown={mark:g} "
-            f"(in a file, blank it) if it means that, or {other}"
+            f"(in a table, blank it) if it means that, or {other}"
         )
     return mark
 
@@ -108,13 +112,13 @@ def _task(given: Array, stored: Stored) -> str:
     raise UserError(
         f"the labels are {len(levels)} different whole numbers, from {levels[0]:g} to "
         f'{levels[-1]:g}, which may be classes or amounts. Pass task="classification" or '
-        'task="regression" (--task)'
+        'task="regression"'
     )
 
 
 def _flags(flags: Array, task: str | None, unknown: float | None) -> Labels:
     """Columns of 0 and 1: one-hot classes if no row has two 1s, and otherwise several labels."""
-    known, ones = ~np.isnan(flags).all(1), np.nansum(flags, axis=1)
+    known, ones = np.asarray(~np.isnan(flags).all(1)), np.nansum(flags, axis=1)
     if task == "multilabel" or ones.max() > 1 or np.isnan(flags[known]).any():
         y = np.where(known[:, None], flags, 0).astype(np.float32)
         return Labels(y, known, "multilabel", unknown=unknown)

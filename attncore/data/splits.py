@@ -167,7 +167,7 @@ def _worded(name: str, values: Array, items: int) -> list[int]:
         found = f"has {', '.join(map(repr, stray[:5]))}" if stray else "does not name parts"
         raise UserError(
             f"{name!r} {found}, so it cannot be read as a split. Write train, val and test in it; "
-            "or if it is no split, rename it or leave it out (--ignore)"
+            "or if it is no split, rename it or leave it out with ignore="
         )
     return []
 
@@ -179,7 +179,7 @@ def _flagged(columns: Mapping[str, Array], items: int) -> Iterator[tuple[str, Ar
         codes, words = (len(values) == items and _words(values, 20)) or (np.empty(0, int), ["?"])
         if set(words) <= _FLAGS.keys():
             values = np.array([_FLAGS[word] for word in words])[codes]
-        elif values.shape == (items,) and "mask" not in match[0]:
+        elif values.shape == (items,) and not match["kind"]:
             continue  # an ordinary column, such as a score in a test
         masks[name] = as_mask(name, values, items)
         sure |= bool(match["kind"]) or match[0].startswith("istrain")
