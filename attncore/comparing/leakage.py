@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 from pandas.util import hash_array
 from scipy import sparse
+from sklearn.feature_selection import r_regression
 
 from attncore.data.giveaways import label_leak
 from attncore.data.graphs import TEST, TRAIN, UNUSED, Array, Graphs
@@ -75,14 +76,14 @@ def _copies(graphs: Graphs, x: sparse.csr_array) -> list[int]:
     """The columns that are a label recoded. A graph's feature is its first node's."""
     labelled = np.flatnonzero(graphs.part != UNUSED)
     items = np.random.default_rng(0).permutation(labelled)[:_SAMPLE]
-    columns, found = x[graphs.ptr[items] if graphs.graph_level else items].tocsc(), set()
-    filled = np.diff(columns.indptr)
+    columns, found = x[graphs.ptr[items] if graphs.graph_level else items].astype(float), set()
     for y in graphs.y[items].reshape(len(items), -1).T:
         classes = () if graphs.kind == "regression" else ("some",)
         labels = Labels(y, ~np.isnan(y), graphs.kind, classes)
-        rarest = np.unique(y[labels.known], return_counts=True)[1].min(initial=len(y))
-        # A copy has a value on at least one whole class, or on most items of a regression.
-        for column in np.flatnonzero(filled >= (max(rarest, 5) if classes else len(y) / 2)):
+        rank = np.unique(y, return_inverse=True)[1]
+        targets = rank[:, None] == np.arange(rank.max() + 1) if classes else rank[:, None]
+        strength = np.abs([r_regression(columns, each.astype(float)) for each in targets.T]).max(0)
+        for column in np.flatnonzero(strength > 0.15):  # the others are not worth a closer look
             if label_leak(columns[:, [column]].toarray()[:, 0], labels, ordered=True) == "copy":
                 found.add(int(column))
     return sorted(found)

@@ -23,7 +23,10 @@ def label_leak(values: Array, labels: Labels, ordered: bool) -> Literal["copy", 
     pairs, counts = np.unique(x * len(x) + y, return_counts=True)
     recoded = len(pairs) == x.max() + 1 == y.max() + 1 <= len(x) / 2
     correlation = abs(np.corrcoef(x, y)[0, 1]) if ordered and not labels.classes else 0
-    if recoded or correlation > 0.9999 or _determines(x, y, pairs) or _determines(y, x, pairs):
+    coded = recoded or _determines(x, y, pairs) or _determines(y, x, pairs)
+    # Where whole rows repeat, a measurement determines the label too, but it is no code for it.
+    measured = (values[both] % 1).any() and x.max() >= (y.max() + 1 if labels.classes else 2)
+    if correlation > 0.9999 or (coded and not measured):
         return "copy"
     if len(x) < 2 * MIN_LABELLED:
         return ""

@@ -41,6 +41,7 @@ def test_a_leak_is_found_however_often_the_rows_repeat(copies):
     data, original = noise(), torch.arange(200) % (200 // copies)
     data.x, data.y = data.x[original], data.y[original]
     assert checks(data).loc["same features", ["share", "leaks"]].tolist() == [1, True]
+    assert "label as a feature" not in checks(data).index
 
 
 @pytest.mark.parametrize("regression", [False, True])
