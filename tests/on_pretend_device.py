@@ -152,3 +152,7 @@ def test_an_accelerated_layer_is_pygs_own_unless_ours_is_asked_for(kind, edge_di
     monkeypatch.setenv("ATTNCORE_TRITON", "1")
     assert_close(results(fast, DEVICE), results(stock, CPU), atol=1e-4, rtol=1e-4)
     assert calls
+    calls.clear()
+    monkeypatch.setattr(torch, "is_autocast_enabled", lambda kind="cuda": kind == DEVICE.type)
+    results(fast, DEVICE)
+    assert not calls

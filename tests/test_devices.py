@@ -5,6 +5,7 @@ import sys
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -13,7 +14,7 @@ from toys import toy_graphs
 from attncore import capture, sparsify
 from attncore.errors import UserError
 from attncore.metrics import METRICS
-from attncore.nn import GAT
+from attncore.nn import GAT, ops
 from attncore.training.models import choose_device
 from attncore.training.run import run
 from attncore.training.spec import Sparsifier, Spec
@@ -106,6 +107,16 @@ def test_a_card_is_taken_only_if_the_build_has_code_for_it(monkeypatch, built, c
         choose_device("cuda")
     with pytest.warns(UserWarning, match=f"Using the CPU.*{advice}"):
         assert choose_device("auto").type == "cpu"
+
+
+@pytest.mark.parametrize(("card", "expected"), [((7, 5), None), ((8, 0), "gpu")])
+def test_triton_is_left_out_on_a_card_that_it_does_not_support(monkeypatch, card, expected):
+    monkeypatch.setenv("ATTNCORE_TRITON", "1")
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: card)
+    monkeypatch.setattr(ops, "require", lambda *_: None)
+    monkeypatch.setattr(ops.kernels, "load", lambda name: name)
+    values = SimpleNamespace(dtype=torch.float32, is_cpu=False, is_cuda=True, device="cuda")
+    assert ops.fused_kernels(values) == expected
 
 
 def test_a_cpu_run_leaves_every_generator_as_it_was(monkeypatch):

@@ -11,7 +11,9 @@ from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, nn
+from torch.autograd import forward_ad
 from torch.nn import functional as F
+from torch.nn.utils.parametrize import is_parametrized, type_before_parametrizations
 from torch.utils.weak import WeakIdKeyDictionary
 
 from attncore.attention import checked_edges
@@ -26,6 +28,7 @@ _STEPS = ("edge_update", "message", "aggregate", "update")
 _HOOKS = [
     f"_{step}_forward{when}_hooks" for step in ("propagate", *_STEPS) for when in ("_pre", "")
 ]
+_CALL_HOOKS = ("_forward_pre_hooks", "_forward_hooks", "_backward_pre_hooks", "_backward_hooks")
 _SORTED = WeakIdKeyDictionary()  # by edge_index, while it lives: a copy of it, and its adjacencies
 
 
@@ -40,12 +43,16 @@ def accelerate(model: Model) -> Model:
     layers = [(name, each) for name, each in model.named_modules() if _base(type(each))]
     if not layers:
         warnings.warn(f"the model has none of PyG's {', '.join(_FORWARDS)}", stacklevel=2)
-    for name, conv in (pair for pair in layers if "_stock" not in vars(type(pair[1]))):
-        if reason := _obstacle(conv):
-            label = f"{name or 'the model'} ({type(conv).__name__})"
+    for name, conv in (pair for pair in layers if not hasattr(pair[1], "_stock")):
+        kind = type(conv)
+        stock: Any = type_before_parametrizations(conv)
+        if reason := _obstacle(conv, stock):
+            label = f"{name or 'the model'} ({kind.__name__})"
             warnings.warn(f"{label} is not accelerated: {reason}", stacklevel=2)
-        else:
-            conv.__class__ = _accelerated(conv.__class__)
+        elif not is_parametrized(conv):
+            conv.__class__ = _accelerated(stock)
+        else:  # removing a parametrization takes the outermost class off, so ours goes beneath it
+            conv.__class__ = type(kind.__name__, (_accelerated(stock),), dict(vars(kind)))
     return model
 
 
@@ -56,16 +63,18 @@ def _base(kind: type) -> Any:
     return next((base for base in bases if issubclass(kind, base)), None)
 
 
-def _obstacle(conv: Conv) -> str:
-    kind, base, steps = type(conv), _base(type(conv)), ("forward", *_STEPS)
-    own = [s for s in steps if s in vars(conv) or getattr(kind, s) is not getattr(base, s)]
+def _obstacle(conv: Conv, stock: Any) -> str:
+    """Why the layer, as it now stands, does not compute what the kernels do."""
+    base, steps = _base(stock), ("forward", *_STEPS)
+    own = [s for s in steps if s in vars(conv) or getattr(stock, s) is not getattr(base, s)]
     for step in ("propagate", "edge_updater"):  # PyG generates these for each class, in a module
-        if not getattr(kind, step).__module__.endswith((f"_{step}", ".message_passing")):
+        home = getattr(getattr(conv, step), "__globals__", {}).get("__name__", "")
+        if not home.endswith((f"_{step}", ".message_passing")):
             own.append(step)
     if own:
         return f"it has its own {' and '.join(own)}"
-    if type(conv.aggr_module).__name__ != "SumAggregation":
-        return f"it aggregates by {conv.aggr}, not by a sum"
+    if type(conv.aggr_module) is not sys.modules["torch_geometric.nn"].SumAggregation:
+        return f"it aggregates by {conv.aggr_module}, not by a sum"
     return "" if conv.flow == "source_to_target" else f"its flow is {conv.flow}"
 
 
@@ -76,7 +85,7 @@ def _accelerated(stock: Any) -> Any:
 
     @wraps(stock.forward)
     def forward(conv: Conv, *args: Any, **kwargs: Any) -> Any:
-        if not _needs_pygs_steps(conv):
+        if not _needs_pygs_steps(conv) and not _obstacle(conv, stock):
             call = _Call(conv, signature.bind(conv, *args, **kwargs).arguments)
             if call.is_covered():
                 return ours(conv, call)
@@ -95,18 +104,23 @@ def _blank(stock: Any) -> Conv:
 
 
 def _needs_pygs_steps(conv: Conv) -> bool:
-    """Whether PyTorch is tracing the layer, or a hook, an explainer or a patch waits for a step."""
+    """Whether PyTorch is tracing or transforming the layer, or a hook or an explainer waits."""
     if torch.compiler.is_compiling() or torch.jit.is_tracing() or conv.explain:
         return True
-    watched = any(vars(conv).get(name) for name in (*_HOOKS, *_STEPS))
-    return watched or torch._C._are_functorch_transforms_active()
+    if torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0:
+        return True
+    return any(vars(conv).get(name) for name in _HOOKS) or _is_altered(conv.aggr_module)
+
+
+def _is_altered(module: Any) -> bool:
+    """Whether it has a hook, its own or one on all modules, or a patched method."""
+    hooked = (getattr(module, h) or getattr(nn.modules.module, f"_global{h}") for h in _CALL_HOOKS)
+    return any(hooked) or any(map(callable, vars(module).values()))
 
 
 def _is_plain(linear: Conv) -> bool:
     """Whether calling it would do no more than multiply. A lazy one has a hook."""
-    hooks = linear._forward_pre_hooks, linear._forward_hooks, linear._backward_hooks
-    unchanged = type(linear) is sys.modules["torch_geometric.nn"].Linear
-    return unchanged and not any(hooks) and not linear._backward_pre_hooks
+    return type(linear) is sys.modules["torch_geometric.nn"].Linear and not _is_altered(linear)
 
 
 def _project(linear: Conv, x: Tensor) -> Tensor:
@@ -133,6 +147,10 @@ class _Call:
         if not self.edge_index.is_cpu and not ops.gpu_kernels_wanted():
             message = "off the CPU, accelerated layers run as PyG's own unless ATTNCORE_TRITON=1"
             warnings.warn(message, stacklevel=1)
+            return False
+        if not self.edge_index.is_cpu and torch.is_autocast_enabled(self.edge_index.device.type):
+            return False  # which there has other rules for the types of sums and exponentials
+        if not isinstance(self.asked, bool | None):  # layers and versions differ on what it means
             return False
         if self.conv.lin_edge is None:  # GATConv alone then ignores edge features
             fits = self.edge_attr is None or hasattr(self.conv, "att_edge")
@@ -208,7 +226,7 @@ def _gat(conv: Conv, call: _Call) -> Any:
         edge = (call.heads(conv.lin_edge, edge) * conv.att_edge).sum(2)
     vectors = conv.att_dst.squeeze(0), conv.att_src.squeeze(0), z.new_zeros(conv.heads)
     formula = Concat(z, *vectors, edge, float(conv.negative_slope))
-    return _finish(call, adj, formula, residual, torch.promote_types(z.dtype, conv.att_src.dtype))
+    return _finish(call, adj, formula, residual, torch.promote_types(z.dtype, vectors[1].dtype))
 
 
 def _gatv2(conv: Conv, call: _Call) -> Any:
@@ -217,8 +235,9 @@ def _gatv2(conv: Conv, call: _Call) -> Any:
     if not conv.share_weights or call.sources is not call.targets:
         query = call.heads(conv.lin_r, call.targets)
     edge = call.heads(conv.lin_edge, call.features())
-    formula = Pairs(query, key, None, conv.att.squeeze(0), edge, float(conv.negative_slope))
-    dtype = torch.promote_types(key.dtype, conv.att.dtype)
+    vector = conv.att.squeeze(0)  # once, since a parametrization may have a state
+    formula = Pairs(query, key, None, vector, edge, float(conv.negative_slope))
+    dtype = torch.promote_types(key.dtype, vector.dtype)
     return _finish(call, call.sorted[0], formula, residual, dtype)
 
 

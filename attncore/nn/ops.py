@@ -26,6 +26,7 @@ from attncore.nn.formulas import Concat, Formula, Pairs
 from attncore.nn.kernels import portable
 
 Gradients = tuple[Tensor | None, ...]
+_TRITON_FROM = (8, 0)  # the least compute capability that it supports
 
 
 def aggregate(adj: Adjacency, weights: Tensor, x: Tensor, sum_heads: bool = False) -> Tensor:
@@ -68,6 +69,8 @@ def fused_kernels(values: Tensor) -> ModuleType | None:
     if values.is_cpu:
         return kernels.load("cpu")
     if not gpu_kernels_wanted():
+        return None
+    if values.is_cuda and torch.cuda.get_device_capability(values.device) < _TRITON_FROM:
         return None
     require("triton", "triton")
     return kernels.load("gpu")

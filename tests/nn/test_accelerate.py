@@ -11,11 +11,14 @@ import weakref
 
 import pytest
 import torch
+from torch.autograd import forward_ad
+from torch.nn.utils import parametrizations, parametrize
 from torch.testing import assert_close
 from torch_geometric import EdgeIndex
 from torch_geometric import __version__ as pyg_version
 from torch_geometric.explain import Explainer, GNNExplainer
 from torch_geometric.nn import GAT, GATConv, GATv2Conv, GCNConv, TransformerConv, to_hetero
+from torch_geometric.nn.aggr import MeanAggregation
 from torch_geometric.utils import to_torch_csc_tensor
 
 import attncore
@@ -59,7 +62,7 @@ def drawn(kind, seed):
         options |= flags("beta", "root_weight")
     else:
         options |= flags("residual", "add_self_loops", *["share_weights"][: kind is GATv2Conv])
-        options["negative_slope"] = rng.choice([0.2, 0.2, 0, 1.5])
+        options["negative_slope"] = rng.choice([0.2, -0.4, 0, 1.5])
         options["fill_value"] = rng.choice(["mean", "max", "add", 2.0])
     sources, targets = rng.choice([(9, 9), (9, 9), (9, 6), (6, 9)])
     if "fill_value" in options and targets > sources:  # where PyG can only take a number
@@ -281,7 +284,7 @@ def test_layers_that_it_cannot_cover_are_named_and_left(calls):
     assert [str(each.message) for each in caught] == [
         "doubled (Doubled) is not accelerated: it has its own message",
         "rerouted (Rerouted) is not accelerated: it has its own propagate",
-        "largest (GATConv) is not accelerated: it aggregates by max, not by a sum",
+        "largest (GATConv) is not accelerated: it aggregates by MaxAggregation(), not by a sum",
         "turned (GATv2Conv) is not accelerated: its flow is target_to_source",
     ]
     assert [*map(type, left.values())] == kinds
@@ -340,6 +343,86 @@ def test_hooks_transforms_and_explainers_see_pygs_own_steps(calls):
     for use in (hooked, explained, transformed, traced):
         assert_close(*map(use, models), atol=0, rtol=0)
     assert not calls
+
+
+CHANGES = {
+    "aggregation": lambda conv: setattr(conv, "aggr_module", MeanAggregation()),
+    "hook": lambda conv: conv.aggr_module.register_forward_hook(lambda *given: given[2].tanh()),
+    "pre-hook": lambda conv: conv.aggr_module.register_forward_pre_hook(lambda _, x: x[0].relu()),
+    "backward hook": lambda conv: conv.aggr_module.register_full_backward_hook(
+        lambda _, grads, __: (2 * grads[0], *grads[1:])
+    ),
+    "patched aggregation": lambda conv: setattr(
+        conv.aggr_module, "forward", MeanAggregation().forward
+    ),
+    "flow": lambda conv: setattr(conv, "flow", "target_to_source"),
+    "propagate": lambda conv: setattr(
+        conv, "propagate", lambda *a, own=conv.propagate, **k: -own(*a, **k)
+    ),
+}
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("change", CHANGES)
+def test_a_layer_that_is_changed_afterwards_is_still_pygs(kind, change):
+    (x, edges), layers = graph(), pair(kind(5, 4, 3))
+    arguments = {"x": x.requires_grad_(), "edge_index": edges}
+    before = everything(layers[1], arguments)[1]
+    for each in layers:
+        CHANGES[change](each)
+    expected, found = (everything(each, arguments) for each in layers)
+    assert_close(found, expected, **CLOSE)
+    assert not torch.allclose(found[1][0], before[0], atol=1e-3)
+
+
+def test_a_hook_on_all_modules_sees_the_aggregation_and_the_projection(calls):
+    (x, edges), (stock, fast) = graph(), pair(GATConv(5, 4, 3))
+    with torch.nn.modules.module.register_module_forward_hook(lambda *given: given[2].tanh()):
+        assert_close(fast(x, edges), stock(x, edges), **CLOSE)
+    fast(x, edges)
+    assert len(calls) == 1
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("asked", [0, 1, False, True])
+@pytest.mark.parametrize("precision", ["float32", "bfloat16", "autocast"])
+def test_results_have_pygs_types(kind, asked, precision):
+    (x, edges), dtype = graph(), torch.bfloat16 if precision == "bfloat16" else torch.float32
+
+    def types(layer):
+        with torch.autocast("cpu", enabled=precision == "autocast"):
+            out = layer.to(dtype)(x.to(dtype), edges, return_attention_weights=asked)
+        return torch.utils._pytree.tree_map(lambda each: (each.dtype, each.shape), out)
+
+    expected, found = map(types, pair(kind(5, 4, 3)))
+    assert found == expected
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_forward_mode_differentiation(kind):
+    (x, edges), direction = graph(), torch.randn(12, 5)
+
+    def tangent(layer):
+        with forward_ad.dual_level():
+            return forward_ad.unpack_dual(layer(forward_ad.make_dual(x, direction), edges)).tangent
+
+    assert_close(*map(tangent, pair(kind(5, 4, 3))), **CLOSE)
+
+
+@pytest.mark.parametrize(("kind", "name"), [(GATConv, "att_src"), (GATv2Conv, "att")])
+@pytest.mark.parametrize("first", [True, False])
+def test_a_parametrization_comes_and_goes_before_or_after(kind, name, first, calls):
+    inputs, stock = graph(), kind(5, 4, 3)
+    fast = accelerate(copy.deepcopy(stock)) if first else copy.deepcopy(stock)
+    for each in (stock, fast):
+        torch.manual_seed(0)
+        parametrizations.spectral_norm(each, name, dim=1)  # which has a state
+    assert_close(accelerate(fast)(*inputs), stock(*inputs), **CLOSE)
+    assert_close(fast.state_dict(), stock.state_dict(), atol=0, rtol=0)
+    for each in (stock, fast):
+        parametrize.remove_parametrizations(each, name)
+    assert_close(copy.deepcopy(fast)(*inputs), stock(*inputs), **CLOSE)
+    assert len(calls) == 2
 
 
 def test_a_hook_on_a_projection_still_runs(calls):

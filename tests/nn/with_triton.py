@@ -16,6 +16,7 @@ from triton.backends.compiler import GPUTarget
 
 from attncore.nn import GATLayer, ops
 from attncore.nn.adjacency import Adjacency
+from attncore.nn.formulas import Concat
 from attncore.nn.kernels import gpu
 
 
@@ -54,6 +55,21 @@ def test_outputs_and_gradients_equal_the_portable_path(layer, x, adj, scale, mon
     found = results(layer, scale * x.detach(), adj)
     assert_close(found[:2], (out, weights), atol=1e-4 * scale, rtol=1e-4)
     assert_close(found[2], grads, atol=1e-4 * max(each.abs().max() for each in grads), rtol=0)
+
+
+@pytest.mark.parametrize("slope", [-0.5, 0.0, 2.0])
+def test_any_slope_gives_the_portable_paths_gradients(slope, monkeypatch):
+    adj = CASES[0][2]
+    inputs = [
+        torch.randn(shape, requires_grad=True) for shape in [(10, 2, 4), (2, 4), (2, 4), (2,)]
+    ]
+
+    def gradients(kernels):
+        monkeypatch.setattr(ops, "fused_kernels", lambda _: kernels)
+        out, _ = ops.attend(adj, Concat(*inputs, None, slope))
+        return torch.autograd.grad(out.square().sum(), inputs)
+
+    assert_close(gradients(gpu), gradients(None), atol=1e-4, rtol=1e-4)
 
 
 def test_they_are_used_only_when_asked_for(monkeypatch):

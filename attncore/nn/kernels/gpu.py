@@ -204,7 +204,8 @@ def _target_backward(
         e, real, j = _block(first, stop, source, B)
         found = tl.load(edges + e * H + h, real, 0.0) - mean
         found *= tl.load(weights + e * H + h, real, 0.0)
-        found *= tl.where(_scores(halves, mine, j, real, h, slope, H) > 0, 1.0, slope)
+        pair = mine + tl.load(halves + (2 * j + 1) * H + h)  # the score's sign may be another
+        found *= tl.where(pair > 0, 1.0, slope)
         total += tl.sum(found)
         tl.store(edges + e * H + h, found, real)
     tl.store(of_target + node * H + h, total)
