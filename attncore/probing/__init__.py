@@ -1,5 +1,5 @@
 """Read, change and report on the attention of any model, without editing the model."""
 
-from attncore.probing import readers
+from attncore.probing.readers import dot_product, edge_softmax, matrix, multi_head
 
-__all__ = ["readers"]  # importing them registers the built-in ones
+__all__ = ["dot_product", "edge_softmax", "matrix", "multi_head"]  # which register themselves

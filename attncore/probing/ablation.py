@@ -1,11 +1,10 @@
 """Take a model's attention away, and see what its score loses."""
 
-import math
 import warnings
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
+import numpy as np
 import pandas as pd
 from torch import Tensor, nn
 
@@ -16,6 +15,7 @@ from attncore.probing.state import fingerprint, trial
 from attncore.probing.unread import nothing_read, unread
 
 Evaluate = Callable[[Any], Any]
+_LITTLE = 0.02  # of the score
 
 
 def ablate(
@@ -50,7 +50,11 @@ def ablate(
     baseline = untouched_score(model, evaluate, probe)
 
     def score_with(layer: str | None, head: int | None) -> float:
-        return score(model, evaluate, Probe(model, edit=partial(_only, how, layer, head)))
+        def edit(reading: Reading) -> Tensor | None:
+            heads = range(reading.att.heads) if head is None else [head]
+            return edited(reading, how, heads) if layer in (None, reading.att.name) else None
+
+        return score(model, evaluate, Probe(model, edit=edit))
 
     rows: list[tuple[int | None, int | None, float]] = [(None, None, score_with(None, None))]
     for layer, (number, heads) in sorted(probe.layers.items(), key=lambda item: item[1]):
@@ -87,12 +91,12 @@ def untouched_score(model: nn.Module, evaluate: Evaluate, probe: Probe) -> float
     baseline = score(model, evaluate, probe)
     if not probe.layers:
         raise ValueError(nothing_read(probe))
-    if not math.isfinite(baseline):
+    if not np.isfinite(baseline):
         raise ValueError(f"evaluate returns {baseline} for the untouched model")
     if missed := unread(probe):
         warnings.warn(f"attention that is left as it is: {'; '.join(missed)}", stacklevel=3)
     again = score(model, evaluate, Probe(model))
-    if not math.isclose(again, baseline, rel_tol=1e-3, abs_tol=1e-6):
+    if not np.isclose(again, baseline, rtol=1e-3, atol=1e-6):
         raise ValueError(
             f"evaluate gave {baseline:.4g} and then {again:.4g} for the untouched model, so "
             "a change could be noise; seed any generator of its own inside it, and keep no state"
@@ -100,7 +104,39 @@ def untouched_score(model: nn.Module, evaluate: Evaluate, probe: Probe) -> float
     return baseline
 
 
-def _only(how: Edit | str, layer: str | None, head: int | None, reading: Reading) -> Tensor | None:
-    if layer not in (None, reading.att.name):
-        return None
-    return edited(reading, how, range(reading.att.heads) if head is None else [head])
+class Reliance:
+    """What an ablation says.
+
+    Attributes:
+        trials: its rows, worst first, with each one's ``harm``: how far the score got worse, or
+            how far it moved if its direction is unknown. It ``matters`` past 2% of the score. A
+            trial that gave no finite score has ``failed``, and shows neither harm nor its absence.
+        whole, layers, heads: the rows for all attention, each layer and each head.
+    """
+
+    def __init__(self, ablation: pd.DataFrame) -> None:
+        self.about = getattr(ablation, "attrs", {})
+        if "model" not in self.about or not ablation["layer"].isna().any():
+            raise ValueError("ablation must be the whole frame that attncore.ablate returns")
+        change = ablation["change"].where(np.isfinite)
+        harm = {True: -change, False: change, None: change.abs()}[self.about["higher_is_better"]]
+        self.little = _LITTLE * abs(self.about["baseline"])
+        names = ablation["layer"].map({i: name for name, i in self.about["layers"].items()})
+        rows = ablation.assign(
+            harm=harm, matters=harm > self.little, failed=harm.isna(), name=names
+        )
+        self.trials = rows = rows.sort_values("harm", ascending=False, kind="stable")
+        self.whole, self.heads = rows[rows["layer"].isna()].iloc[0], rows[rows["head"].notna()]
+        self.layers = rows[rows["layer"].notna() & rows["head"].isna()]
+
+    def check_model(self, fingerprint: int | None, verdicts: pd.DataFrame) -> None:
+        """Refuse the ablation unless it is of the audited model, with its layers' numbers."""
+        ablated, audited = self.about["layers"], verdicts["name"]
+        same = fingerprint == self.about["model"]
+        if fingerprint is None:  # the audit is of bare layers, which only their names identify
+            same = set(audited) == set(ablated)
+        if not same or any(ablated.get(name, i) != i for i, name in audited.items()):
+            raise ValueError(
+                "the ablation is of another model than the audit, or of this one with other "
+                "parameters or layers; run attncore.ablate and attncore.audit on the same model"
+            )

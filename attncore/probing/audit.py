@@ -17,22 +17,16 @@ from torch import nn
 from attncore.attention import Attention
 from attncore.files import write_whole
 from attncore.metrics import METRICS, NEAR_UNIFORM
-from attncore.probing import advice, rendering
+from attncore.probing.ablation import Reliance
 from attncore.probing.capture import read_once
 from attncore.probing.pictures import pictures
 from attncore.probing.probe import Reading
+from attncore.probing.rendering import environment
 from attncore.probing.state import fingerprint
 from attncore.probing.tally import Focus, LayerTally, Tally
 
 BOOK = Path(__file__).with_name("book.json")  # written by book/reference.py
-SHARP, ON_SELF_LOOPS, MARGIN = 0.3, 0.75, 0.02
-RULE = (
-    "A verdict averages over a layer's heads and over the nodes that have at least two incoming "
-    f"edges. It is near uniform if the discrepancy from uniform is under {NEAR_UNIFORM}; otherwise "
-    f"on self loops if they hold over {ON_SELF_LOOPS} of the attention; otherwise gentle if the "
-    f"discrepancy is under {SHARP}; and otherwise sharp. A layer with no such node has no choice. "
-    f"A verdict is borderline if a change of {MARGIN} would give another."
-)
+LIMITS = {"uniform": NEAR_UNIFORM, "sharp": 0.3, "loops": 0.75, "borderline": 0.02}
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,8 +71,8 @@ class Audit:
                 "this report adds up several calls and has kept only the last; "
                 "call seen.focus(...) before the model runs"
             )
-        readings = [each.reading for each in self.tallies]
-        return _measure(readings, Focus(nodes, labels), self.unread, self.fingerprint)
+        tally = Tally([each.reading for each in self.tallies], Focus(nodes, labels))
+        return summarise(tally, self.unread, self.fingerprint)
 
     def save(
         self,
@@ -90,29 +84,29 @@ class Audit:
         """Write one HTML page that needs no other file and no network, and return its path.
 
         Args:
+            path: it ends in ``.html`` or ``.htm``.
             ablation: what ``ablate`` returned for this model. The page then starts by saying
                 whether the model relies on its attention.
             smiles: the first molecule in ``layers``, to draw it.
         """
-        reliance = None if ablation is None else advice.Reliance(ablation)
+        if (file := Path(path).expanduser()).suffix.lower() not in (".html", ".htm"):
+            raise ValueError(f"an audit is saved as HTML, so {file.name!r} must end in .html")
+        reliance = None if ablation is None else Reliance(ablation)
         if reliance:
             reliance.check_model(self.fingerprint, self.verdicts)
-        steps = advice.next_steps(self.verdicts, self.layers, self.edge_shares, reliance)
-        attention = self.to_html(smiles=smiles)
-        page = rendering.fill("model.html", reliance=reliance, attention=attention, steps=steps)
-        return write_whole(Path(path).expanduser(), page)
+        page = self._fill("model", reliance=reliance, attention=self.to_html(smiles=smiles))
+        return write_whole(file, page)
 
     def to_html(self, *, smiles: str | None = None, ids: Sequence[object] | None = None) -> str:
         """The tables and pictures, as part of another page. ``ids`` name the nodes."""
-        return self._section(pictures(self.metrics, self.tallies, smiles, ids), folded=False)
+        images = pictures(self.metrics, self.tallies, smiles, ids)
+        return self._fill("attention", images=images, folded=False)
 
     def _repr_html_(self) -> str:
-        return self._section(pictures(self.metrics, self.tallies), folded=True)
+        return self._fill("attention", images=pictures(self.metrics, self.tallies), folded=True)
 
-    def _section(self, images: list[tuple[str, str]], folded: bool) -> str:
-        shape = advice.shape(self.verdicts, whole=not self.unread)
-        values = {"audit": self, "shape": shape, "rule": RULE, "images": images, "folded": folded}
-        return rendering.fill("attention.html", **values)
+    def _fill(self, page: str, **values: object) -> str:
+        return environment().get_template(f"{page}.html").render(values, audit=self, limits=LIMITS)
 
     def __repr__(self) -> str:
         close = self.verdicts["close_to"].map(lambda other: f" (close to {other})" if other else "")
@@ -132,25 +126,25 @@ def audit(
     """
     if isinstance(model, nn.Module):
         readings, unread = read_once(model, inputs, keywords)
-        return _measure(readings, Focus(), unread, fingerprint(model))
+        return summarise(Tally(readings), unread, fingerprint(model))
     layers = list(model) if isinstance(model, Sequence) else [model]
     if inputs or keywords or not layers or not all(isinstance(att, Attention) for att in layers):
         raise TypeError("pass a torch.nn.Module and its inputs, or only a list of Attention")
-    return _measure([Reading(i, att) for i, att in enumerate(layers)], Focus(), (), None)
+    return summarise(Tally(Reading(i, att, att) for i, att in enumerate(layers)), (), None)
 
 
-def summarise(tally: Tally, focus: Focus, unread: tuple[str, ...], model: int | None) -> Audit:
+def summarise(tally: Tally, unread: tuple[str, ...], model: int | None) -> Audit:
     """The report on a tally, which may go on growing. ``model`` is the model's fingerprint."""
     numbers = sorted(tally.layers)
     tallies = tuple(copy.copy(tally.layers[number]) for number in numbers)
     layers = [each.last for each in tallies]
-    focus.check_keys(layers)
-    if focus.nodes is not None and not any(each.count("hearing") for each in tallies):
+    tally.focus.check_keys(layers)
+    if tally.focus.nodes is not None and not any(each.counts["with_edges"] for each in tallies):
         raise ValueError("nodes selects no node that has an incoming edge")
     table = pd.concat(map(_heads, numbers, tallies), ignore_index=True)
     verdicts = pd.DataFrame(map(_layer, tallies), pd.Index(numbers, name="layer"))
-    if any(each.count("labelled", "same_class_gain") for each in tallies):
-        gains = [each.gain() for each in tallies]
+    if any(each.counts["labelled"] for each in tallies):
+        gains = [each.mean("labelled", "same_class_gain", np.nan) for each in tallies]
         table["same_class_gain"] = np.concatenate(gains)
         verdicts["same_class_gain"] = [each.mean() for each in gains]
     own = table.groupby("layer")["discrepancy_uniform"].mean().mean()
@@ -161,29 +155,20 @@ def summarise(tally: Tally, focus: Focus, unread: tuple[str, ...], model: int | 
     return Audit(table, verdicts, comparison, shares, layers, unread, tallies, model)
 
 
-def _measure(
-    readings: list[Reading], focus: Focus, unread: tuple[str, ...], model: int | None
-) -> Audit:
-    tally = Tally()
-    for reading in readings:
-        tally.add(reading, focus)
-    return summarise(tally, focus, unread, model)
-
-
 def _heads(layer: int, tally: LayerTally) -> pd.DataFrame:
-    means = {key: tally.mean("hearing", key) for key in METRICS}
+    means = {key: tally.mean("with_edges", key) for key in METRICS}
     return pd.DataFrame({"layer": layer, "head": range(tally.last.heads)} | means)
 
 
 def _layer(tally: LayerTally) -> dict[str, object]:
     discrepancy, on_self, overlap = (
-        tally.mean("choosing", key).mean()
+        tally.mean("with_choice", key).mean()
         for key in ("discrepancy_uniform", "self_loop_attention", "head_overlap")
     )
-    verdict, others, nodes = "no choice", [], tally.count("choosing")
+    verdict, others, nodes = "no choice", [], tally.counts["with_choice"]
     if nodes:
         verdict = _verdict(discrepancy, on_self)
-        steps = (-MARGIN, 0), (MARGIN, 0), (0, -MARGIN), (0, MARGIN)
+        steps = LIMITS["borderline"] * np.array([(-1, 0), (1, 0), (0, -1), (0, 1)])
         others = [_verdict(discrepancy + a, on_self + b) for a, b in steps]
     return {
         "verdict": verdict,
@@ -197,8 +182,8 @@ def _layer(tally: LayerTally) -> dict[str, object]:
 
 
 def _verdict(discrepancy: float, on_self: float) -> str:
-    if discrepancy < NEAR_UNIFORM:
+    if discrepancy < LIMITS["uniform"]:
         return "near uniform"
-    if on_self > ON_SELF_LOOPS:
+    if on_self > LIMITS["loops"]:
         return "on self loops"
-    return "gentle" if discrepancy < SHARP else "sharp"
+    return "gentle" if discrepancy < LIMITS["sharp"] else "sharp"

@@ -10,7 +10,7 @@ from torch.utils.data import DataLoader
 
 from attncore.attention import Attention
 from attncore.probing.interception import probing
-from attncore.probing.probe import Probe, Reading
+from attncore.probing.probe import Probe, Reading, in_order
 from attncore.probing.state import evaluating, parameters
 from attncore.probing.unread import nothing_read, unread
 
@@ -42,17 +42,13 @@ def read_once(
             "this takes one batch, not a loader; run your loop inside "
             "`with attncore.watch(model) as seen:`, then call seen.audit()"
         )
-    if lazy := _count_lazy(model):
+    if lazy := len(parameters(model, lazy=True)):
         model = copy.deepcopy(model)  # running it may give them values
     readings: list[Reading] = []
     with probing(Probe(model, readings.append)) as probe, evaluating(model), torch.no_grad():
         model(*inputs, **keywords)
-    if _count_lazy(model) < lazy:
+    if len(parameters(model, lazy=True)) < lazy:
         raise ValueError("the model has lazy parameters with no values yet; run it once first")
     if not readings:
         raise ValueError(nothing_read(probe))
-    return [replace(each, att=each.in_order(each.order())) for each in readings], unread(probe)
-
-
-def _count_lazy(model: nn.Module) -> int:
-    return sum(map(nn.parameter.is_lazy, parameters(model)))
+    return [replace(each, att=in_order(each.att, each.order())) for each in readings], unread(probe)

@@ -51,7 +51,7 @@ def faithfulness(
         check_fraction("a share", share)
     readings: list[Reading] = []
     baseline = untouched_score(model, evaluate, Probe(model, readings.append))
-    calls = [each.att for each in readings]
+    calls = [each.whole for each in readings]
     rankings = {"attention": [[att.weights.mean(1) for att in calls]]}
     if gradients := _gradients(model, evaluate):
         rankings["gradient"] = [list(map(_effect, calls, gradients))]
@@ -103,8 +103,9 @@ def _gradients(model: nn.Module, evaluate: Evaluate) -> list[Tensor]:
     found: list[Tensor] = []
 
     def nudge(reading: Reading) -> Tensor:
-        nudges.append(torch.zeros_like(reading.att.weights, requires_grad=torch.is_grad_enabled()))
-        return reading.att.weights + nudges[-1]
+        weights = reading.whole.weights
+        nudges.append(torch.zeros_like(weights, requires_grad=torch.is_grad_enabled()))
+        return weights + nudges[-1]
 
     def differentiate(model: nn.Module) -> Any:
         value = evaluate(model)
@@ -134,7 +135,7 @@ def _without(
 
     def remove(reading: Reading) -> Tensor:
         att, rank = next(queue, (None, None))
-        if att is None or rank is None or not torch.equal(att.edge_index, reading.att.edge_index):
+        if att is None or rank is None or not att.edge_index.equal(reading.whole.edge_index):
             raise ValueError(
                 f"{reading.att.name} ran on other edges than before; faithfulness needs the same "
                 "ones in every trial, which a model that pools or builds its graph does not keep"
@@ -144,7 +145,7 @@ def _without(
         edges = edges[lots.to(edges.device)]
         highest = edges[rank[edges].argsort(descending=True, stable=True)]
         gone = highest[: round(share * len(edges))]
-        weights = (reading.att.weights.float() + _TINY).index_fill(0, gone, 0)
+        weights = (reading.whole.weights.float() + _TINY).index_fill(0, gone, 0)
         total = sum_by_target(weights, att.edge_index[1], att.num_nodes)
         return (weights / total.where(total > 0, 1)[att.edge_index[1]]).to(att.weights.dtype)
 

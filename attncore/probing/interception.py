@@ -12,28 +12,27 @@ import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from types import FunctionType
 from typing import Any
+from unittest.mock import patch
 
 import torch
 import torch.utils.checkpoint
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
-from torch.utils.weak import WeakIdKeyDictionary
 
+from attncore.probing.masking import MASKS, follow_mask
 from attncore.probing.probe import Call, Probe
 from attncore.probing.stack import pass_of, running, unpacked
-from attncore.probing.unread import Suspects, weighs
+from attncore.probing.unread import SUSPECTS, first_uses, follow_suspects
 
 Reader = Callable[..., Any]
 SET_UP: list[Callable[[], AbstractContextManager[Any]]] = []  # entered while any probe is open
 _READERS: dict[Callable[..., Any], Reader] = {}
 _LOCK, _PATCHES = threading.RLock(), ExitStack()
 _OPEN: list[_Mode] = []  # on every thread
-_ALSO_FOR_CLASSES = ("__getitem__", "clamp", "clamp_min", "clip", "topk", "sort")
-_ALTERED = "a softmax that is sliced, sorted or clamped before it is used"
 
 
 def register_reader(function: Callable[..., Any], reader: Reader) -> None:
@@ -62,43 +61,28 @@ def probing(probe: Probe) -> Iterator[Probe]:
     """Open the probe on this thread. One that edits also reaches copies made in the block."""
     with ExitStack() as undo:
         with _LOCK:
-            theirs = (p for mode in _OPEN if mode.thread != threading.get_ident() for p in mode.own)
+            theirs = (p for m in _OPEN if m.thread != threading.get_ident() for p in m.probes)
             if any(other.paths.keys() & probe.paths.keys() for other in theirs):
                 raise RuntimeError(
                     "another thread is examining this model; wait for it, "
                     "or give each thread its own copy.deepcopy(model)"
                 )
-            undo.enter_context(_intercepting((*_THREAD.probes, probe)))
+            undo.enter_context(_intercepting(_Mode((*_THREAD.mode.probes, probe))))
         for module, path in probe.paths.items() if probe.edit else ():
             vars(module)[probe.mark] = path
             undo.callback(vars(module).pop, probe.mark, None)
         yield probe
 
 
-def is_probing() -> bool:
-    """Whether this thread has a probe open."""
-    return bool(_THREAD.probes)
-
-
 def current_call() -> Call | None:
     """The probes of this thread whose model is running, if there are any."""
-    if _THREAD.mode is None:
-        return None
-    outer, repeated = _THREAD.mode.outer, _THREAD.mode.repeated
-    stack = [(m, frame) for m, frame in running() if not isinstance(m, nn.Softmax)]
+    mode, outer = _THREAD.mode, _THREAD.mode.outer
+    stack = [(m, f) for m, f in running() if not isinstance(m, nn.Softmax | nn.Sigmoid | nn.Tanh)]
     modules = [module for module, _ in stack] + list(outer.modules if outer else ())
-    if not (probes := [probe for probe in _THREAD.probes if any(map(probe.path, modules))]):
+    if not (probes := [probe for probe in mode.probes if any(map(probe.path, modules))]):
         return None
-    with _using(None, _THREAD.probes):
-        own = [(m, frame) for m, frame in stack if any(probe.path(m) for probe in probes)]
-        return Call(probes, modules, outer.this_pass if outer else pass_of(own), repeated)
-
-
-def when_used(weights: Tensor, then: Callable[[Tensor], None]) -> Tensor:
-    """A copy of ``weights``, which is passed to ``then`` just before the model computes with it."""
-    copied = weights.clone()
-    _THREAD.waiting[copied] = then
-    return copied
+    own = [(m, frame) for m, frame in stack if any(probe.path(m) for probe in probes)]
+    return Call(probes, modules, outer.this_pass if outer else pass_of(own), mode.repeated)
 
 
 @contextmanager
@@ -123,82 +107,59 @@ def relayed(function: Any, relay: Callable[..., Any]) -> Iterator[None]:
 
 @dataclass(eq=False)
 class _Mode(TorchFunctionMode):
-    own: tuple[Probe, ...]
-    repeated: bool  # gradient checkpointing is recomputing a function
-    outer: Call | None  # what was running when that function first ran
-    thread: int
-    suspects: Suspects
+    probes: tuple[Probe, ...]
+    repeated: bool = False  # gradient checkpointing is recomputing a function
+    outer: Call | None = None  # what was running when that function first ran
+    busy: bool = False  # we are at work ourselves, so calls pass through
+    thread: int = field(default_factory=threading.get_ident)
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        kwargs = kwargs or {}
-        if _THREAD.mode is not self:  # a reader is at work, or an inner mode has seen this call
+        kwargs, name = kwargs or {}, getattr(func, "__name__", "").strip("_")
+        if name == "get" and getattr(func.__self__, "__name__", "") in ("T", "mT"):
+            name = "transpose"  # no other attribute computes anything
+        if self.busy or _THREAD.mode is not self or name == "get":  # or an inner mode has seen it
             return func(*args, **kwargs)
-        arguments, used = [*args, *kwargs.values()], []
-        if _THREAD.waiting and weighs(func):
-            tensors = (each for each in unpacked(arguments) if isinstance(each, Tensor))
-            used = [each for each in tensors if each in _THREAD.waiting]
-        if used and (call := current_call()):
-            if func.__name__ in _ALSO_FOR_CLASSES:  # what happens to the result will tell
-                result = func(*args, **kwargs)
-                values = result[0] if isinstance(result, tuple) else result
-                _THREAD.waiting[values] = lambda _: call.cannot_read(_ALTERED)
-                return result
-            with _using(None, _THREAD.probes):
-                for each in set(used):
-                    _THREAD.waiting.pop(each)(each)
+        tensors = [x for x in unpacked([*args, *kwargs.values()]) if isinstance(x, Tensor)]
+        for weights, read in first_uses(name, tensors, current_call):
+            with patch.object(self, "busy", True):
+                read(weights)
         if func in _READERS:
             return _read(_READERS[func], func, *args, **kwargs)
         result = func(*args, **kwargs)
-        if isinstance(result, Tensor):
-            self.suspects.follow(func, arguments, result)
+        follow_mask(name, func, args, kwargs, result)
+        follow_suspects(name, tensors, result, current_call)
         return result
 
 
 class _Thread(threading.local):
-    def __init__(self) -> None:
-        self.mode: _Mode | None = None
-        self.probes: tuple[Probe, ...] = ()
-        self.waiting = WeakIdKeyDictionary()
+    mode = _Mode((), busy=True)  # the innermost, or this one outside any
 
 
 _THREAD = _Thread()
 
 
 @contextmanager
-def _using(mode: _Mode | None, probes: tuple[Probe, ...]) -> Iterator[None]:
-    before = _THREAD.mode, _THREAD.probes
-    _THREAD.mode, _THREAD.probes = mode, probes
-    try:
-        yield
-    finally:
-        _THREAD.mode, _THREAD.probes = before
-
-
-@contextmanager
-def _intercepting(
-    probes: tuple[Probe, ...], repeated: bool = False, outer: Call | None = None
-) -> Iterator[None]:
-    mode = _Mode(probes, repeated, outer, threading.get_ident(), Suspects(current_call))
+def _intercepting(mode: _Mode) -> Iterator[None]:
     try:
         with _LOCK:
             _OPEN.append(mode)
             if len(_OPEN) == 1:
                 _patch()
-        with _using(mode, probes), mode:
+        with patch.object(_THREAD, "mode", mode), mode:
             yield
     finally:
         with _LOCK:
             _OPEN.remove(mode)
             if not _OPEN:
                 _PATCHES.close()
-        if not _THREAD.probes:
-            _THREAD.waiting.clear()
 
 
 def _patch() -> None:
     if "torch._dynamo" in sys.modules:  # compiled code has no frames, and its own softmax
         _PATCHES.enter_context(torch.compiler.set_stance("force_eager"))
     _PATCHES.enter_context(relayed(inspect.unwrap(torch.utils.checkpoint.checkpoint), _checkpoint))
+    _PATCHES.callback(SUSPECTS.clear)
+    _PATCHES.callback(MASKS.clear)
     for set_up in SET_UP:
         _PATCHES.enter_context(set_up())
     for function, reader in _READERS.items():
@@ -207,24 +168,25 @@ def _patch() -> None:
 
 
 def _read(reader: Reader, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    if (call := current_call()) is None:
-        return function(*args, **kwargs)
-    with _using(None, _THREAD.probes):
-        return reader(call, function, *args, **kwargs)
+    if not _THREAD.mode.busy:
+        with patch.object(_THREAD.mode, "busy", True):
+            if call := current_call():
+                return reader(call, function, *args, **kwargs)
+    return function(*args, **kwargs)
 
 
 def _checkpoint(checkpoint: Any, /, function: Any, *args: Any, **kwargs: Any) -> Any:
     """Have the recomputation meet the same probes, on any thread, and after they have closed."""
-    if _THREAD.mode is None:
+    if _THREAD.mode.busy:
         return checkpoint(function, *args, **kwargs)
-    probes, outer, has_run = _THREAD.probes, _snapshot(current_call()), False
+    probes, outer, has_run = _THREAD.mode.probes, _snapshot(current_call()), False
 
     def repeatable(*args: Any, **kwargs: Any) -> Any:
         nonlocal has_run
         if not has_run:
             has_run = True
             return function(*args, **kwargs)
-        with _intercepting(probes, repeated=True, outer=_snapshot(outer)):
+        with _intercepting(_Mode(probes, repeated=True, outer=_snapshot(outer))):
             return function(*args, **kwargs)
 
     return checkpoint(repeatable, *args, **kwargs)

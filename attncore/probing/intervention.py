@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from attncore.attention import Attention
 from attncore.errors import one_of
 from attncore.probing.interception import probing
-from attncore.probing.probe import Probe, Reading
+from attncore.probing.probe import Probe, Reading, in_order
 from attncore.probing.unread import nothing_read, unread
 from attncore.sparsify import random_rank
 
@@ -55,7 +55,8 @@ def intervene(
         model: it is not changed.
         edit: ``"uniform"``, ``"zero"``, ``"shuffle"``, or a function from a layer's ``Attention``,
             with its edges in ``capture``'s order, to ``[E, heads]`` weights. They are used as they
-            are, and gradients flow through them.
+            are, and gradients flow through them. The edges of rows that ``capture`` leaves out as
+            padding come last.
         layers: numbers from 0, as in an audit, or names; a module's name covers every layer
             in it. ``None`` is all.
         heads: numbers from 0, in each chosen layer that has them. ``None`` is all.
@@ -103,19 +104,22 @@ def check_edit(edit: Edit | str) -> None:
 
 def edited(reading: Reading, edit: Edit | str, heads: Iterable[int]) -> Tensor:
     """The reading's weights, with the edit's in those heads."""
-    own = reading.att.weights
+    att, own = reading.whole, reading.whole.weights
     if isinstance(edit, str):  # these need no particular order of edges
-        new = EDITS[edit](reading.att)
+        new = EDITS[edit](att)
     else:
         order = reading.order()
-        new = edit(reading.in_order(order, validate=False))
-        if not isinstance(new, Tensor) or new.shape != own.shape:
+        order = torch.cat([order, torch.arange(len(order), len(own), device=own.device)])
+        new = edit(in_order(att, order, validate=False))
+        if not isinstance(new, Tensor) or new.shape not in (own.shape, reading.att.weights.shape):
             found = list(new.shape) if isinstance(new, Tensor) else type(new).__name__
             raise ValueError(
-                f"an edit must return a tensor [E, heads], which for {reading.att.name} "
+                f"an edit must return a tensor [E, heads], which for {att.name} "
                 f"is {list(own.shape)}, not {found}"
             )
-        new = new.to(own.device)[order.argsort()]
+        if len(new) < len(own):  # as weights from `capture` are
+            warnings.warn(f"{att.name}: rows taken for padding are left as they are", stacklevel=1)
+        new = torch.cat([new.to(own), own[len(new) :]])[order.argsort()]
     chosen = torch.tensor([head in heads for head in range(own.shape[1])], device=own.device)
     return torch.where(chosen, new.to(own.dtype), own)
 
@@ -124,10 +128,8 @@ def _listed(what: str, values: Any) -> list[int | str] | None:
     if values is None:
         return None
     values = values.tolist() if hasattr(values, "tolist") else values
-    listed = (
-        list(values) if isinstance(values, Iterable) and not isinstance(values, str) else [values]
-    )
-    for value in listed:
+    several = isinstance(values, Iterable) and not isinstance(values, str)
+    for value in (listed := list(values) if several else [values]):
         is_number = isinstance(value, Integral) and not isinstance(value, bool) and int(value) >= 0
         if not is_number and not (what == "layers" and isinstance(value, str)):
             raise ValueError(f"{what} are counted from 0 in whole numbers, so {value!r} is none")

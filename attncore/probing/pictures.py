@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import base64
 import io
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import pandas as pd
 from torch import Tensor
@@ -20,11 +20,16 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _DEGREE = 9  # enough neighbours to show a preference, and few enough to read
-_MOLECULES = {
-    "edges": "A bond shows the mean of its two directions.",
-    "dense": "A pair shows the mean of its two directions. Dashes join the highest non-bonds.",
-    "readout": "Each atom shows its weight in the readout.",
-}
+
+
+class Picture(NamedTuple):
+    """A data URI, and what its caption tells."""
+
+    kind: str
+    image: str
+    layer: int = 0
+    head: int = 0
+    about: object = None
 
 
 def pictures(
@@ -32,55 +37,33 @@ def pictures(
     tallies: Sequence[LayerTally],
     smiles: str | None = None,
     ids: Sequence[object] | None = None,
-) -> list[tuple[str, str]]:
-    """Each picture as a data URI, with its caption. Of each kind, it shows the sharpest head.
-
-    Args:
-        heads: an audit's ``metrics``.
-        smiles: the batch's first molecule.
-        ids: names for the nodes, in place of their indices.
-    """
-    caption = "Each marker is a head. Under the grey line, attention is near uniform."
-    found = {"heads": (_png(partial(plot.heads, heads)), caption)}
+) -> list[Picture]:
+    """Of each kind, the sharpest of an audit's ``heads``. ``ids`` name the nodes."""
+    found = {"heads": Picture("heads", _png(partial(plot.heads, heads)))}
     by_number = {each.reading.number: each for each in tallies}
     ranked = heads.sort_values("discrepancy_uniform", ascending=False, kind="stable")
     for layer, head in ranked.drop_duplicates("layer")[["layer", "head"]].to_numpy().tolist():
-        tally, where = by_number[layer], f"layer {layer + 1}, head {head + 1}"
-        att, graph = tally.last, tally.reading.graph
-        if "node" not in found and (node := _typical(att, head, tally.mask)) is not None:
-            found["node"] = _neighbourhood(tally, node, head, where, ids)
-        if "hops" not in found and att.dense and tally.reading.on_graph and graph is not None:
-            caption = f"How far along the graph's edges the heads of layer {layer + 1} look."
-            found["hops"] = _png(partial(plot.distances, att, graph)), caption
-        kind = "readout" if att.is_readout else "dense" if att.dense else "edges"
-        if smiles and kind not in found and (att.is_readout or att.num_sources is None):
-            caption = (
-                f"The first molecule, {smiles}, in {where}: red is above uniform and blue below. "
-                + _MOLECULES[kind]
-            )
-            found[kind] = _png(partial(_first_molecule, att, smiles, head)), caption
+        for kind, draw, about in _drawings(by_number[layer], head, smiles, ids):
+            found[kind] = found.get(kind) or Picture(kind, _png(draw), layer, head, about)
     return list(found.values())
 
 
-def _neighbourhood(
-    tally: LayerTally, node: int, head: int, where: str, ids: Sequence[object] | None
-) -> tuple[str, str]:
-    att, alike = tally.last, None
-    ids = ids if att.num_sources is None else None
-    centre, kind = (node, "index") if ids is None else (ids[node], "id")
-    caption = (
-        f"What a typical {'graph' if att.is_readout else 'node'} ({kind} {centre}"
-        f"{' in the last batch' if tally.calls > 1 else ''}) hears in the sharpest head ({where}). "
-        f"Each source has its {kind} and weight."
-    )
-    if att.num_sources is None and (att.edge_index == node).all(0).any():
-        caption += " The centre shows its self loop's."
-    if tally.labels is not None and (labels := tally.labels.flatten())[node] >= 0:
-        alike = labels == labels[node]
-        caption += " Filled nodes share its class."
-    names = range(att.num_sources or att.num_nodes) if ids is None else ids
-    draw = partial(plot.neighbourhood, att, node, head=head, agreement=alike, labels=names)
-    return _png(draw), caption
+def _drawings(tally: LayerTally, head: int, smiles: str | None, ids: Any) -> Iterator[Any]:
+    att, graph, one_set = tally.last, tally.reading.graph, tally.last.num_sources is None
+    if (node := _typical(att, head, tally.mask)) is not None:
+        named, classes = one_set and ids is not None, tally.labels
+        names = ids if named else range(att.num_sources or att.num_nodes)
+        alike = None if classes is None or classes[node] < 0 else classes == classes[node]
+        about = {"label": "id" if named else "index", "centre": ids[node] if named else node}
+        about |= {"readout": att.is_readout, "batches": tally.calls > 1}
+        about |= {"loop": one_set and (att.edge_index == node).all(0).any()}
+        draw = partial(plot.neighbourhood, att, node, head=head, agreement=alike, labels=names)
+        yield "node", draw, about | {"classes": alike is not None}
+    if att.dense and tally.reading.on_graph and graph is not None:
+        yield "hops", partial(plot.distances, att, graph), None
+    if smiles and (att.is_readout or one_set):
+        kind = "readout" if att.is_readout else "dense" if att.dense else "edges"
+        yield kind, partial(_first_molecule, att, smiles, head), smiles
 
 
 def _typical(att: Attention, head: int, mask: Tensor) -> int | None:

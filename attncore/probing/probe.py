@@ -11,17 +11,18 @@ from torch import Tensor, nn
 
 from attncore.attention import Attention, sum_by_target
 from attncore.nn.gat import GATLayer
-from attncore.probing.stack import Pass
+from attncore.probing.stack import Pass, is_a
 from attncore.probing.state import named_modules
 from attncore.sparsify import edge_keys, place_in_group
 
 
 @dataclass(frozen=True)
 class Reading:
-    """One call of one layer. ``att`` is not validated, since a model in training may give NaN."""
+    """One call of one layer. Nothing is validated, since a model in training may give NaN."""
 
     number: int
-    att: Attention
+    att: Attention  # what statistics count
+    whole: Attention  # what edits get: the same, then the rows that look like padding
     graph: Tensor | None = None  # the edges of the model's input, in the messages' direction
     on_graph: bool = False  # whether the layer's nodes are that input's
 
@@ -42,9 +43,10 @@ class Reading:
             return unchanged
         return order[torch.where(matched, places[inside], count + order).argsort()]
 
-    def in_order(self, order: Tensor, validate: bool = True) -> Attention:
-        edges, weights = self.att.edge_index[:, order], self.att.weights[order]
-        return replace(self.att, edge_index=edges, weights=weights, validate=validate)
+
+def in_order(att: Attention, order: Tensor, validate: bool = True) -> Attention:
+    edges, weights = att.edge_index[:, order], att.weights[order]
+    return replace(att, edge_index=edges, weights=weights, validate=validate)
 
 
 class Probe:
@@ -89,7 +91,7 @@ class Probe:
         name = path + part + (f" (call {count})" if count > 1 else "")
         if name not in self._numbers and self.path(layer):
             for module, earlier in self.paths.items():  # one that was skipped keeps its number
-                for each in _known_parts(module) or ([part] if type(module) is type(layer) else []):
+                for each in known_parts(module) or ([part] if type(module) is type(layer) else []):
                     self._numbers.setdefault(earlier + each, len(self._numbers))
                 if earlier == path:
                     break
@@ -109,7 +111,12 @@ class Call:
     repeated: bool  # by gradient checkpointing, so it was observed before
 
     def offer(
-        self, att: Attention, *, layer: nn.Module | None = None, allowed: Tensor | None = None
+        self,
+        att: Attention,
+        *,
+        layer: nn.Module | None = None,
+        allowed: Tensor | None = None,
+        counted: Attention | None = None,
     ) -> Tensor:
         """Show a layer's attention to the tools, and get the weights to go on with.
 
@@ -117,6 +124,7 @@ class Call:
             att: the weights before dropout. Its name, if any, is added to the module's.
             layer: the module that they belong to; by default the innermost.
             allowed: ``[E, heads]``: false where a head bars an edge, which no edit then restores.
+            counted: its first edges and nodes, if the rest look like padding. Only edits get those.
 
         Returns:
             ``[E, heads]``: the very tensor ``att.weights``, if no tool changes it.
@@ -124,13 +132,15 @@ class Call:
         layer, graph = self.modules[0] if layer is None else layer, self.this_pass.edges
         if graph is not None and getattr(layer, "flow", "") == "target_to_source":
             graph = graph.flip(0)
-        on_graph = att.num_sources is None and att.num_nodes == self.this_pass.nodes
+        shown, count = counted or att, len((counted or att).weights)
+        on_graph = shown.num_sources is None and shown.num_nodes == self.this_pass.nodes
         met = {probe: probe.meet(self, layer, att) for probe in self.probes}
 
         def reading(probe: Probe, weights: Tensor) -> Reading:
             number, name = met[probe]
-            named = replace(att, weights=weights, name=name, validate=False)
-            return Reading(number, named, graph, on_graph)
+            whole = replace(att, weights=weights, name=name, validate=False)
+            first = replace(shown, weights=weights[:count], name=name, validate=False)
+            return Reading(number, first, whole if count < len(weights) else first, graph, on_graph)
 
         weights = att.weights
         for probe in self.probes:
@@ -147,10 +157,9 @@ class Call:
             probe.missed[next(filter(None, map(probe.path, self.modules)))] = why
 
 
-def _known_parts(module: nn.Module) -> list[str]:
+def known_parts(module: nn.Module) -> list[str]:
     """What follows the module's path in each of its layers' names, if that shows before it runs."""
-    kinds = [kind.__name__ for kind in type(module).__mro__]
-    if "HANConv" in kinds:
+    if is_a(module, "HANConv"):
         return [f".{relation}" for relation in vars(module)["_modules"]["lin_src"]]
     if getattr(module, "attention_mechanism", "") == "within-relation":
         return [f".relation_{each}" for each in range(vars(module)["num_relations"])]
@@ -162,6 +171,12 @@ def _known_parts(module: nn.Module) -> list[str]:
 
 def _barred_again(att: Attention, weights: Tensor, allowed: Tensor) -> Tensor:
     """Share what barred edges were given among their target's other edges."""
+    if allowed.all():
+        return weights
     target, kept = att.edge_index[1], weights * allowed
-    whole, left = (sum_by_target(each, target, att.num_nodes) for each in (weights, kept))
-    return kept * (whole / left.where(left != 0, 1))[target]
+
+    def total(values: Tensor) -> Tensor:
+        return sum_by_target(values.to(weights.dtype), target, att.num_nodes)[target]
+
+    shares = kept.where(total(kept).abs() > 1e-9, allowed)  # evenly, if the others got nothing
+    return shares / total(shares).where(allowed, 1) * total(weights)

@@ -1,4 +1,4 @@
-"""Which modules are running, and on which graph.
+"""Which modules are running, on which graph, and what they say about themselves.
 
 The call stack says so however a module was called, and leaves nothing on the model.
 """
@@ -7,6 +7,7 @@ import sys
 from collections import Counter
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
+from traceback import walk_stack
 from types import FrameType
 from typing import Any
 
@@ -14,6 +15,7 @@ import torch
 from torch import Tensor, nn
 
 Stack = list[tuple[nn.Module, FrameType]]
+_HEADS = ("heads", "num_heads", "n_heads", "n_head", "nheads", "nhead", "num_attention_heads")
 
 
 @dataclass(frozen=True)
@@ -27,14 +29,29 @@ class Pass:
 
 def running() -> Stack:
     """The methods of modules that are running on this thread, innermost first."""
-    stack: Stack = []
-    frame: FrameType | None = sys._getframe(1)
-    while frame is not None:
-        is_method = frame.f_code.co_varnames[:1] == ("self",)
-        if is_method and isinstance(owner := frame.f_locals.get("self"), nn.Module):
-            stack.append((owner, frame))
-        frame = frame.f_back
-    return stack
+    frames = (f for f, _ in walk_stack(sys._getframe(1)) if f.f_code.co_varnames[:1] == ("self",))
+    return [(owner, f) for f in frames if isinstance(owner := f.f_locals.get("self"), nn.Module)]
+
+
+def frames_of(layer: nn.Module) -> list[FrameType]:
+    """The layer's running methods, innermost first."""
+    return [frame for module, frame in running() if module is layer]
+
+
+def variables(layer: nn.Module) -> dict[str, Any]:
+    """The local variables of the layer's running methods."""
+    return {name: x for frame in frames_of(layer)[::-1] for name, x in frame.f_locals.items()}
+
+
+def is_a(module: nn.Module, *classes: str) -> bool:
+    """``isinstance`` by name, since PyG is slow to import."""
+    return any(kind.__name__ in classes for kind in type(module).__mro__)
+
+
+def heads_among(count: int, layer: nn.Module) -> int:
+    """How many heads an axis holds that may hold heads, graphs, or each graph's heads in turn."""
+    stated = (getattr(layer, name, None) for name in _HEADS)
+    return next((n for n in stated if isinstance(n, int) and n > 0 and count % n == 0), 1)
 
 
 def pass_of(stack: Stack) -> Pass:
@@ -47,7 +64,7 @@ def pass_of(stack: Stack) -> Pass:
         features = (getattr(each, "x", each) for each in inputs)
         scope["<pass>"] = Pass(
             next((edges for edges in lists if edges is not None and edges.numel()), None),
-            next((len(x) for x in features if isinstance(x, Tensor) and x.dim()), None),
+            next((x.size(0) for x in features if isinstance(x, Tensor) and x.dim()), None),
         )
     return scope["<pass>"]
 
@@ -63,7 +80,7 @@ def unpacked(values: Any) -> Iterator[Any]:
 
 def edge_list(edges: Any, sparse: bool = True) -> Tensor | None:
     """A plain int64 copy of an ``edge_index``, or of a sparse matrix with a row for each target."""
-    if not isinstance(edges, Tensor) or edges.dim() < 2:
+    if not isinstance(edges, Tensor) or edges.is_nested or edges.dim() < 2:
         return None
     if edges.layout != torch.strided:
         if not sparse:

@@ -3,14 +3,17 @@
 import random
 import re
 import zlib
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
 from torch import nn
 from torch.overrides import TorchFunctionMode
+from torch.random import fork_rng
 
 _RANDOM = re.compile(
     "rand|bernoulli|multinomial|normal_?$|uniform_|poisson|exponential_|gumbel|gamma$|dirichlet"
@@ -38,40 +41,35 @@ def named_modules(model: nn.Module) -> dict[nn.Module, str]:
     return paths
 
 
-def parameters(model: nn.Module) -> list[nn.Parameter]:
-    """Every parameter, including those of hidden modules and lazy ones."""
-    return [each for module in named_modules(model) for each in module.parameters(recurse=False)]
+def parameters(model: nn.Module, lazy: bool = False) -> list[nn.Parameter]:
+    """The parameters that have values, or else the lazy ones; also those of hidden modules."""
+    held = (each for module in named_modules(model) for each in module.parameters(recurse=False))
+    return [each for each in held if nn.parameter.is_lazy(each) == lazy]
 
 
 def fingerprint(model: nn.Module) -> int:
     """A checksum of the parameters, which tells one trained model from another."""
-    checksum = 0
-    for each in parameters(model):
-        if not nn.parameter.is_lazy(each):
-            checksum = zlib.crc32(each.detach().cpu().float().numpy().tobytes(), checksum)
-    return checksum
+    sums = (zlib.crc32(p.detach().cpu().float().numpy().tobytes()) for p in parameters(model))
+    return hash(tuple(sums))
 
 
 @contextmanager
 def evaluating(model: nn.Module) -> Iterator[None]:
     """Evaluation mode; then put back modes, attributes, lists, dicts, buffers and random state."""
-    saved = [(module, dict(vars(module))) for module in named_modules(model)]
-    held = [value for _, attributes in saved for value in attributes.values()]
+    modules = list(named_modules(model))
+    held = [each for module in modules for each in (vars(module), *vars(module).values())]
     lists = [(each, list(each)) for each in held if isinstance(each, list)]
     dicts = [(each, dict(each)) for each in held if isinstance(each, dict)]
-    buffers = [
-        (buffer, buffer.clone())
-        for module, _ in saved
-        for buffer in module.buffers(recurse=False)
-        if not nn.parameter.is_lazy(buffer)
-    ]
+    buffers = [each for module in modules for each in module.buffers(recurse=False)]
+    saved = [(each, each.clone()) for each in buffers if not nn.parameter.is_lazy(each)]
     try:
-        for module, _ in saved:
+        for module in modules:
             module.eval()
-        with _RewindDraws({p.device for p in model.parameters() if p.is_cuda}):
+        gpus = {each.device for each in model.parameters() if each.is_cuda}
+        with ExitStack() as undo, _ForkAtFirstDraw(partial(undo.enter_context, fork_rng(gpus))):
             yield
     finally:
-        for mapping, entries in [*((vars(module), old) for module, old in saved), *dicts]:
+        for mapping, entries in dicts:
             if not _same([*mapping, *mapping.values()], [*entries, *entries.values()]):
                 mapping.update(entries)  # never empty meanwhile, as another thread may read it
                 for key in mapping.keys() - entries.keys():
@@ -79,7 +77,7 @@ def evaluating(model: nn.Module) -> Iterator[None]:
         for sequence, items in lists:
             if not _same(sequence, items):  # some subclasses refuse any change
                 sequence[:] = items
-        for buffer, value in buffers:
+        for buffer, value in saved:
             if buffer.layout == torch.strided and not torch.equal(buffer, value):
                 buffer.data.copy_(value)
 
@@ -87,13 +85,12 @@ def evaluating(model: nn.Module) -> Iterator[None]:
 @contextmanager
 def trial(model: nn.Module) -> Iterator[None]:
     """``evaluating``, for a user's code: also put back parameters, gradients and all generators."""
-    held = [each for each in parameters(model) if not nn.parameter.is_lazy(each)]
+    held, python, numpy = parameters(model), random.getstate(), np.random.get_state()
     saved = [(each, each.detach().clone(), each.grad) for each in held]
-    python, numpy = random.getstate(), np.random.get_state()
     try:
         for each in held:
             each.grad = None
-        with torch.random.fork_rng({p.device for p in held if p.is_cuda}), evaluating(model):
+        with fork_rng({p.device for p in held if p.is_cuda}), evaluating(model):
             yield
     finally:
         random.setstate(python)
@@ -107,23 +104,16 @@ def _same(now: list[object], before: list[object]) -> bool:
     return list(map(id, now)) == list(map(id, before))
 
 
-class _RewindDraws(TorchFunctionMode):
-    """``fork_rng`` from this thread's first draw. With none, other threads' draws must stand."""
+@dataclass(eq=False)
+class _ForkAtFirstDraw(TorchFunctionMode):
+    """If this thread draws no random number, the draws of other threads must stand."""
 
-    def __init__(self, gpus: set[torch.device]) -> None:
-        super().__init__()
-        self.gpus = gpus
-        self.fork: Any = None
+    fork: Callable[[], object] | None
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         draws = _RANDOM.search(getattr(func, "__name__", "")) and kwargs.get("training", True)
-        if draws and self.fork is None:
-            self.fork = torch.random.fork_rng(self.gpus)
-            self.fork.__enter__()
+        if draws and self.fork:
+            self.fork()
+            self.fork = None
         return func(*args, **kwargs)
-
-    def __exit__(self, *error: object) -> None:
-        super().__exit__(*error)
-        if self.fork is not None:
-            self.fork.__exit__(None, None, None)

@@ -1,6 +1,7 @@
 """Running sums of a model's attention, whose size does not grow with the number of batches."""
 
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -27,32 +28,21 @@ class Focus:
 
     def mask(self, att: Attention) -> Tensor:
         """``[N]``: the targets that count."""
-        nodes = _for_layer(self.nodes, att)
+        nodes = _for_layer("nodes", self.nodes, att)
         mask = torch.zeros(att.num_nodes, dtype=torch.bool, device=att.weights.device)
         if nodes is None or isinstance(nodes, slice):
             mask[nodes or slice(None)] = True
             return mask
-        nodes = _tensor("nodes", nodes, att)
-        if nodes.dtype in (torch.bool, torch.uint8):  # as PyTorch reads an index
-            nodes = nodes.bool()
-            fits = nodes.shape == mask.shape
-        else:
-            inside = bool(((nodes >= 0) & (nodes < len(mask))).all())
-            fits = nodes.dim() <= 1 and inside and not (nodes.is_floating_point() and nodes.numel())
-        if not fits:
+        is_mask = nodes.dtype in (torch.bool, torch.uint8)  # as PyTorch reads an index
+        inside = not nodes.is_floating_point() and ((nodes >= 0) & (nodes < len(mask))).all()
+        are_indices = nodes.dim() <= 1 and (inside or not nodes.numel())
+        if not (nodes.shape == mask.shape if is_mask else are_indices):
             raise ValueError(
                 f"nodes must be a mask, indices or a slice for the {len(mask)} targets of "
                 f"{att.name or 'the layer'}, not {nodes.dtype} of shape {list(nodes.shape)}; "
                 "if layers differ, pass a dict by layer name or node type"
             )
-        mask[nodes if nodes.dtype == torch.bool else nodes.long()] = True
-        return mask
-
-    def classes(self, att: Attention) -> Tensor | None:
-        labels = _for_layer(self.labels, att)
-        if labels is None or att.num_sources is not None:
-            return None
-        return _tensor("labels", labels, att).clone()
+        return nodes.bool().clone() if is_mask else mask.index_fill(0, nodes.long(), True)
 
     def check_keys(self, layers: list[Attention]) -> None:
         known = {key for att in layers for key in _keys(att)}
@@ -61,30 +51,30 @@ class Focus:
                 raise ValueError(f"none of {list(given)} is a layer or node type: {sorted(known)}")
 
 
-def _tensor(what: str, values: Any, att: Attention) -> Tensor:
-    try:
-        return torch.as_tensor(values, device=att.weights.device)
-    except (TypeError, ValueError, RuntimeError):
-        raise ValueError(f"{what} must be integers or booleans, not {values!r:.60}") from None
-
-
 def _keys(att: Attention) -> tuple[str, str]:
     """The layer's name, and the type of its targets if the name ends in a relation."""
     return att.name, att.name.partition(" (")[0].rpartition("__")[2]
 
 
-def _for_layer(given: Any, att: Attention) -> Any:
-    if not isinstance(given, Mapping):
+def _for_layer(what: str, given: Any, att: Attention) -> Any:
+    if isinstance(given, Mapping):
+        given = next((given[key] for key in _keys(att) if key in given), None)
+    if given is None or isinstance(given, slice):
         return given
-    return next((given[key] for key in _keys(att) if key in given), None)
+    try:
+        return torch.as_tensor(given, device=att.weights.device)
+    except (TypeError, ValueError, RuntimeError):
+        raise ValueError(f"{what} must be integers or booleans, not {given!r:.60}") from None
 
 
 class LayerTally:
-    """Each metric's sums over one layer's nodes, with the last batch for drawing."""
+    """A layer's sums over its nodes, and its last batch. A shallow copy stays as it is."""
 
     def __init__(self) -> None:
-        self.sums: dict[tuple[str, str], tuple[Any, int]] = {}
+        self.sums: dict[tuple[str, str], np.ndarray] = {}  # by kind of node, and metric
+        self.counts = Counter[str]()  # of each kind
         self.calls = 0
+        self.last: Attention
 
     def add(self, reading: Reading, focus: Focus) -> None:
         att = reading.att
@@ -96,56 +86,45 @@ class LayerTally:
             for name, measure in METRICS.items()
             if att.num_sources is None or name not in _NEED_ONE_NODE_SET
         }
-        for name, each in values.items():
-            self._add("hearing", name, each[mask & (degree > 0)])
         values["head_overlap"] = metrics.head_overlap(att)[:, None]
-        for name in values.keys() & {"discrepancy_uniform", "self_loop_attention", "head_overlap"}:
-            self._add("choosing", name, values[name][mask & (degree > 1)])
-        if (labels := focus.classes(att)) is not None:
-            gain = metrics.same_class_gain(att, labels)
-            (source, target), known = att.edge_index, labels.flatten() >= 0
-            hearers = target[(source != target) & known[source]]
-            heard = torch.bincount(hearers, minlength=att.num_nodes) > 0
-            self._add("labelled", "same_class_gain", gain[mask & known & heard])
-        self.reading, self.mask, self.labels, self.calls = reading, mask, labels, self.calls + 1
+        groups = [("with_edges", degree > 0, values), ("with_choice", degree > 1, values)]
+        labels = _for_layer("labels", focus.labels, att) if att.num_sources is None else None
+        if labels is not None:
+            gain, labels = metrics.same_class_gain(att, labels), labels.flatten().clone()
+            (source, target), known = att.edge_index, labels >= 0
+            told = target[(source != target) & known[source]].bincount(minlength=att.num_nodes) > 0
+            groups.append(("labelled", known & told, {"same_class_gain": gain}))
+        for among, nodes, measures in groups:
+            self.counts = self.counts + Counter({among: int((mask & nodes).sum())})
+            for name, each in measures.items():
+                more = each[mask & nodes].detach().cpu().double().sum(0).numpy()
+                self.sums = self.sums | {(among, name): self.sums.get((among, name), 0) + more}
+        self.reading, self.last, self.mask, self.labels = reading, att, mask, labels
+        self.calls += 1
 
-    @property
-    def last(self) -> Attention:
-        return self.reading.att
-
-    def count(self, among: str, name: str = "discrepancy_uniform") -> int:
-        return self.sums.get((among, name), (0, 0))[1]
-
-    def mean(self, among: str, name: str) -> np.ndarray:
-        """``[heads]``; 0 if no node counted, and NaN if the layer has no such metric."""
-        total, count = self.sums.get((among, name), (np.nan, 1))
-        return np.broadcast_to(total / max(count, 1), self.last.heads)
-
-    def gain(self) -> np.ndarray:
-        """``[heads]``: the same-class gain, or NaN if no labelled node had a labelled neighbour."""
-        key = "labelled", "same_class_gain"
-        return self.mean(*key) if self.count(*key) else np.full(self.last.heads, np.nan)
-
-    def _add(self, among: str, name: str, values: Tensor) -> None:
-        total, count = self.sums.get((among, name), (0, 0))
-        more = values.detach().cpu().double().sum(0).numpy()
-        self.sums = self.sums | {(among, name): (total + more, count + len(values))}  # copies stay
+    def mean(self, among: str, name: str, of_none: float = 0.0) -> np.ndarray:
+        """``[heads]``; NaN if the layer has no such metric."""
+        total, count = self.sums.get((among, name), np.nan), self.counts[among]
+        return np.broadcast_to(total / count if count else total + of_none, self.last.heads)
 
 
 class Tally:
     """Every layer's sums, and how many edges top-k would keep."""
 
-    def __init__(self) -> None:
+    def __init__(self, readings: Iterable[Reading] = (), focus: Focus | None = None) -> None:
+        self.focus = focus or Focus()
         self.layers: dict[int, LayerTally] = {}
         self._batch: list[int] = []  # the layers since one last came round again
         self._ranks: np.ndarray | None = np.zeros(LARGEST_K + 2, np.int64)
+        for reading in readings:
+            self.add(reading)
 
-    def add(self, reading: Reading, focus: Focus) -> None:
+    def add(self, reading: Reading) -> None:
         key = reading.number
         if key in self._batch:
             self._ranks, self._batch = self._all_ranks(), []
         layer = self.layers.get(key) or LayerTally()
-        layer.add(reading, focus)
+        layer.add(reading, self.focus)
         if key not in self.layers and any(each.calls > 1 for each in self.layers.values()):
             self._ranks = None  # earlier batches were joined without this layer
         self.layers[key] = layer

@@ -19,8 +19,8 @@ class Watch:
     """What ``watch`` has seen. It holds sums and the last batch, however long it runs."""
 
     def __init__(self, model: nn.Module) -> None:
-        self.probe, self._model, self._focus = Probe(model, self._observe), model, Focus()
-        self.reset()
+        self.probe, self._model = Probe(model, self._observe), model
+        self._tally, self._skipped = Tally(), 0
 
     @property
     def layers(self) -> list[str]:
@@ -38,11 +38,11 @@ class Watch:
 
         The arguments are those of ``Audit.focus``. With a loader, call this before each batch.
         """
-        self._focus = Focus(nodes, labels)
+        self._tally.focus = Focus(nodes, labels)
 
     def reset(self) -> None:
         """Forget the calls so far, as at the start of an epoch."""
-        self._tally, self._skipped = Tally(), 0
+        self._tally, self._skipped = Tally(focus=self._tally.focus), 0
 
     def audit(self) -> Audit:
         """The report on every call since the start, or since ``reset``."""
@@ -51,11 +51,11 @@ class Watch:
                 raise ValueError("the weights held NaN in every call; has the model diverged?")
             since = "the model has not run since reset()"
             raise ValueError(since if self.layers else nothing_read(self.probe))
-        return summarise(self._tally, self._focus, self.unread, fingerprint(self._model))
+        return summarise(self._tally, self.unread, fingerprint(self._model))
 
     def _observe(self, reading: Reading) -> None:
         if reading.att.weights.isfinite().all():
-            self._tally.add(replace(reading, att=replace(reading.att, validate=True)), self._focus)
+            self._tally.add(replace(reading, att=replace(reading.att, validate=True)))
         else:  # mixed precision survives such steps, and so must the loop
             self._skipped += 1
 

@@ -142,6 +142,31 @@ def test_the_page_says_yes_or_no(tmp_path, offset, higher_is_better, answer, wor
     assert places == sorted(places) or offset
 
 
+@pytest.mark.parametrize("failed", [torch.nan, torch.inf])
+@pytest.mark.parametrize("higher_is_better", [True, False, None])
+def test_a_trial_with_no_score_says_neither_yes_nor_no(tmp_path, failed, higher_is_better):
+    model = build(False)
+    loss = distance_from(model)
+    frame = ablate(
+        model, lambda m: 1 if loss(m) == 1 else failed, "uniform", "R2", higher_is_better
+    )
+    text = text_of(audit(model, X, EDGES), tmp_path, frame)
+    assert "Unknown: the model gives no score" in text
+    assert not re.search("Yes|No:|plain average|matter most|is better\\.|nan%", text)
+
+
+def test_only_heads_that_do_harm_are_said_to_matter(tmp_path):
+    conv = pyg.GATConv(4, 3, heads=4, bias=False)
+    worth = torch.tensor([0.0, 1, -1, 0]).repeat_interleave(3)
+    report, flat = audit(conv, X, EDGES), conv(X, EDGES).square().sum(0).detach()
+    frame = ablate(
+        conv, lambda m: 1 + m(X, EDGES).square().sum(0) / flat @ worth, "zero", None, True
+    )
+    listed = re.search("matter most:(.*)The other heads", text_of(report, tmp_path, frame))[1]
+    assert re.findall(r"head \d", listed) == ["head 2"]
+    assert "matter most" not in text_of(report, tmp_path, ablate(conv, lambda m: 0 * score(m) + 1))
+
+
 def test_the_advice_keeps_a_near_uniform_layer_that_the_score_needs(tmp_path):
     model = build(False)
     for name, values in model.named_parameters():

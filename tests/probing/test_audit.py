@@ -49,6 +49,24 @@ def test_a_models_page(tmp_path):
     assert page.index("The attention is") < page.index("<img") < page.index("What to try next")
 
 
+@pytest.mark.filterwarnings("error::FutureWarning")
+def test_a_page_is_saved_only_as_html(tmp_path):
+    found = attncore.audit(Attention.from_dense(torch.eye(3)))  # which has no edge shares
+    for name in ("audit.pdf", "audit", "audit.html.png"):
+        with pytest.raises(ValueError, match=r"must end in \.html"):
+            found.save(tmp_path / name)
+    assert [found.save(tmp_path / "a.HTM")] == list(tmp_path.iterdir())
+
+
+def test_the_suggestions_name_the_layers_that_could_be_simpler(tmp_path):
+    flat, sharp = layer(*[0.25] * 4), layer(0.0, 0, 1, 0)
+    twice = Attention(EDGES, sharp.weights.repeat(1, 2), 5)
+    found = attncore.audit([flat, layer(1.0, 0, 0, 0), flat, sharp, twice, flat])
+    page = found.save(tmp_path / "a.html").read_text("utf-8")
+    tips = "average in layers 1, 3 and 6,", "linear layer for layer 2:", "fewer heads in layer 5:"
+    assert all(tip in page for tip in tips) and "sharp in layers 4 and 5." in page
+
+
 def test_the_share_without_loops_is_what_the_transform_keeps():
     torch.manual_seed(0)
     edges = (torch.rand(40, 40) < 0.4).fill_diagonal_(False).nonzero().T

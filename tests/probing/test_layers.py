@@ -340,6 +340,29 @@ def test_other_attention_is_named(layer, why):
             model(X, EDGES)
 
 
+@pytest.mark.parametrize(
+    "last",
+    [
+        lambda p: (p + 1e-9).log(),
+        lambda p: p[:, 1].contiguous(),
+        lambda p: 100 * p.topk(2).values,
+        lambda p: pyg.global_mean_pool(p, torch.arange(7) // 4),
+        lambda p: pyg.APPNP(2, 0.1)(p, EDGES),
+    ],
+)
+def test_a_softmax_over_classes_is_not_named_whatever_follows_it(last):
+    steps = [(pyg.GATConv(4, 3), "x, e -> x"), (lambda x: last(x.softmax(1)), "x -> x")]
+    assert audit(pyg.Sequential("x, e", steps), X, EDGES).unread == ()
+
+
+def test_layers_that_are_called_one_by_one_or_not_at_all_are_not_named():
+    model = pyg.GAT(4, 4, 2, v2=True)
+    model.spare = pyg.GATConv(4, 4)
+    with watch(model) as seen:
+        model.convs[1](model.convs[0](X, EDGES), EDGES)
+    assert (seen.layers, seen.unread) == (["convs.0", "convs.1"], ())
+
+
 def test_a_users_reader_serves_every_tool(monkeypatch):
     def reader(call, weigh, layer, scores, edge_index, nodes):
         return call.offer(Attention(edge_index, weigh(layer, scores, edge_index, nodes), nodes))

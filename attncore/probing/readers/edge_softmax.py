@@ -1,50 +1,25 @@
-"""The reader of any layer that calls PyG's ``softmax`` over each target's incoming edges.
+"""The readers of a softmax over each target's incoming edges: PyG's, and that of our own layer.
 
-``softmax`` is told only the targets. PyG's hooks give the whole edges while a layer passes
-messages. For a softmax elsewhere, they are sought among the running layer's variables.
+PyG's is told only the targets, so the whole edges are sought among the layer's variables.
 """
 
 import sys
-import threading
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from functools import partial
 from typing import Any, cast
+from unittest.mock import patch
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from attncore.attention import Attention
-from attncore.probing.interception import SET_UP, is_probing, register_reader, relayed
+from attncore.nn.adjacency import Adjacency
+from attncore.nn.gat import GATLayer
+from attncore.probing.interception import SET_UP, register_reader, relayed
+from attncore.probing.masking import mask_of, open_pairs
 from attncore.probing.probe import Call
-from attncore.probing.readers.conventions import allowed, heads_among
-from attncore.probing.stack import edge_list, running, unpacked
-
-
-@dataclass(frozen=True)
-class _Edges:
-    layer: nn.Module
-    edge_index: Tensor
-    num_sources: int | None  # None if the sources are the targets
-    num_targets: int
-    relation: str = ""
-
-
-@dataclass
-class _Hooked:
-    """A call of a ``MessagePassing``: its first argument, and the edges that it is now on."""
-
-    layer: nn.Module
-    x: Any
-    edges: list[Any] = field(default_factory=list)
-
-
-class _Thread(threading.local):
-    def __init__(self) -> None:
-        self.calls: list[_Hooked] = []
-
-
-_THREAD = _Thread()
+from attncore.probing.stack import edge_list, frames_of, heads_among, is_a, unpacked, variables
 
 
 def _read(
@@ -63,31 +38,37 @@ def _read(
     if (found := _find(call, targets, num_nodes)) is None:
         call.cannot_read("a softmax whose groups are not the targets of one list of edges")
         return out
+    layer, edges, sources, nodes, name = found
     exact = out if src.itemsize >= 4 else softmax(src.float(), index, ptr, num_nodes, dim)
     dim %= src.dim()
     before, count, after = src.shape[:dim].numel(), src.shape[dim], src.shape[dim + 1 :].numel()
-    heads = heads_among(before, found.layer) if after == 1 else 1
+    heads = heads_among(before, layer) if after == 1 else 1
     copies = before // heads  # a batch of signals on one graph is read as copies of the graph
 
     def by_edge(values: Tensor) -> Tensor:
         moved = values.reshape(copies, heads, count, after).transpose(1, 2)
         return moved.reshape(copies * count, heads * after)
 
-    sizes = found.num_sources or found.num_targets, found.num_targets
-    starts = found.edge_index.new_tensor(sizes)[:, None] * torch.arange(copies, device=src.device)
-    edges = (found.edge_index[:, None] + starts[..., None]).flatten(1)
-    weights, open_to = by_edge(exact), by_edge(allowed(src, found.layer))
-    bars = not open_to.all()
-    kept = open_to.any(1) if bars else slice(None)
-    att = Attention(
-        edges[:, kept],
-        weights[kept],
-        copies * found.num_targets,
-        num_sources=found.num_sources and copies * found.num_sources,
-        name=found.relation,
-        validate=False,
+    starts = edges.new_tensor([[sources or nodes], [nodes]]) * edges.new_tensor(range(copies))
+    edges = (edges[:, None] + starts[..., None]).flatten(1)
+    nodes, sources = copies * nodes, sources and copies * sources
+
+    def highest(values: Tensor) -> Tensor:
+        rows, index = values.new_zeros(nodes, values.shape[1]), edges[1, :, None].expand_as(values)
+        return rows.scatter_reduce(0, index, values, "amax", include_self=False)[edges[1]]
+
+    is_pygs = type(layer).__module__.startswith("torch_geometric.")  # which mask nothing
+    mask = None if is_pygs else mask_of(src)
+    allowed, meant = open_pairs(by_edge(src), None if mask is None else by_edge(mask), highest)
+    weights, counted = by_edge(exact), meant.any(1)
+    kept: Any = slice(None)  # which copies nothing
+    if not counted.all():
+        kept = torch.cat([counted.nonzero(), (allowed.any(1) & ~counted).nonzero()])[:, 0]
+    att, shown = (
+        Attention(edges[:, at], weights[at], nodes, num_sources=sources, name=name, validate=False)
+        for at in (kept, kept if counted.all() else counted)
     )
-    edited = call.offer(att, layer=found.layer, allowed=open_to[kept] if bars else None)
+    edited = call.offer(att, layer=layer, allowed=allowed[kept], counted=shown)
     if edited is att.weights:
         return out
     weights = weights.clone()
@@ -95,43 +76,43 @@ def _read(
     return weights.reshape(copies, count, heads, after).transpose(1, 2).reshape(out.shape).to(out)
 
 
-def _find(call: Call, index: Tensor, num_targets: int | None) -> _Edges | None:
-    """The edges whose targets are ``index``."""
-    hooked = _THREAD.calls[-1] if _THREAD.calls else None
-    passing = hooked if hooked and hooked.edges else None
-    layer = passing.layer if passing else call.modules[0]
-    kinds = {kind.__name__ for kind in type(layer).__mro__}
-    frames = [frame for module, frame in running() if module is layer]
-    scope = {name: value for frame in frames[::-1] for name, value in frame.f_locals.items()}
-    if "Aggregation" in kinds:  # a readout, from nodes to their graphs
+def _find(call: Call, index: Tensor, num_targets: int | None) -> tuple[Any, ...] | None:
+    """The layer, its edges into ``index``, its numbers of sources and targets, and the relation."""
+    conv = next((each for each in call.modules if is_a(each, "MessagePassing")), call.modules[0])
+    steps = [f for f in frames_of(conv) if f.f_code.co_name in ("propagate", "edge_updater")]
+    passing = [step.f_locals["edge_index"] for step in steps if "edge_index" in step.f_locals]
+    layer = conv if passing else call.modules[0]
+    scope = variables(layer)
+    if is_a(layer, "Aggregation"):  # a readout, from nodes to their graphs
         members = torch.stack([torch.arange(len(index), device=index.device), index.long()])
-        return _Edges(layer, members, len(index), num_targets or _count(index))
+        return layer, members, len(index), num_targets or _count(index), ""
 
     backwards = getattr(layer, "flow", "") == "target_to_source"
     held = (getattr(each, "edge_index", each) for each in unpacked([*scope.values(), index._base]))
-    edges = _matching(passing.edges[-1:] if passing else list(held), index, scope, backwards)
+    edges = _matching(passing[:1] or list(held), index, scope, backwards)
     if edges is None:
         return None
-    x = hooked.x if hooked and hooked.layer is layer else None
-    if x is None:
-        x = next((frame.f_locals["x"] for frame in frames[::-1] if "x" in frame.f_locals), None)
+    x = next((f.f_locals["x"] for f in frames_of(layer)[::-1] if "x" in f.f_locals), None)
+    calls = [f.f_locals for f in frames_of(layer) if f.f_code.co_name == "_call_impl"]
+    if calls and is_a(layer, "MessagePassing"):  # whose `forward` may have rebound its `x`
+        x = calls[0]["args"][0] if calls[0]["args"] else calls[0]["kwargs"].get("x", x)
     relation = scope["edge_type"] if isinstance(scope.get("edge_type"), str) else ""
-    if "HANConv" in kinds:
+    if is_a(layer, "HANConv"):
         x = [scope["x_src"], scope["x_dst"]]
-    elif "RGATConv" in kinds and "r" in scope:
+    elif is_a(layer, "RGATConv") and "r" in scope:
         relation = f"relation_{scope['r']}"
-    elif "HGTConv" in kinds:
+    elif is_a(layer, "HGTConv"):
         edges = _renumbered(edges, scope["src_offset"], scope["dst_offset"])
     pair = x if isinstance(x, tuple | list) and len(x) == 2 else (x, x)
     axis = getattr(layer, "node_dim", 0)
     rows = [end.size(axis) if isinstance(end, Tensor) and end.dim() > 1 else 0 for end in pair]
     sources, targets = rows[::-1] if backwards else rows
-    two_sets = pair[0] is not pair[1] or "HypergraphConv" in kinds
+    two_sets = pair[0] is not pair[1] or is_a(layer, "HypergraphConv")
     if num_targets is None:
         num_targets = max(targets, _count(edges[1] if two_sets else edges))
     sources = max(sources if two_sets else 0, _count(edges[0]))
     two_sets |= sources > num_targets
-    return _Edges(layer, edges, sources if two_sets else None, num_targets, relation)
+    return layer, edges, sources if two_sets else None, num_targets, relation
 
 
 def _matching(
@@ -165,30 +146,6 @@ def _renumbered(edges: Tensor, by_relation: dict[Any, int], by_type: dict[str, i
     return torch.stack([source, edges[1]])
 
 
-def _call_with_hooks(layer: Any, /, *args: Any, **kwargs: Any) -> Any:
-    """The hooks last for one call, so that no copy or saved file of the model carries them."""
-    if not is_probing():
-        return nn.Module.__call__(layer, *args, **kwargs)
-    hooked = _Hooked(layer, args[0] if args else kwargs.get("x"))
-
-    def enter(_: nn.Module, inputs: tuple[Any, ...]) -> None:
-        if _THREAD.calls[-1:] and _THREAD.calls[-1] is hooked:  # and not on another thread
-            hooked.edges.append(inputs[0])
-
-    def leave(*_: object) -> None:
-        if _THREAD.calls[-1:] and _THREAD.calls[-1] is hooked:
-            hooked.edges.pop()
-
-    with ExitStack() as undo:
-        undo.enter_context(layer.register_propagate_forward_pre_hook(enter))
-        undo.enter_context(layer.register_edge_update_forward_pre_hook(enter))
-        undo.enter_context(layer.register_propagate_forward_hook(leave))
-        undo.enter_context(layer.register_edge_update_forward_hook(leave))
-        _THREAD.calls.append(hooked)
-        undo.callback(_THREAD.calls.pop)
-        return nn.Module.__call__(layer, *args, **kwargs)
-
-
 def _gat_edge_update(original: Callable[..., Tensor], /, *args: Any, **kwargs: Any) -> Tensor:
     """``GATConv`` skips its softmax if it has no edges, but is a layer all the same."""
     scores = original(*args, **kwargs)
@@ -197,16 +154,23 @@ def _gat_edge_update(original: Callable[..., Tensor], /, *args: Any, **kwargs: A
     return scores
 
 
-@contextmanager
-def _hooked() -> Iterator[None]:
-    """PyG is optional and slow to import, so its reader is registered once it is in use."""
-    with ExitStack() as undo:
-        if pyg := sys.modules.get("torch_geometric"):
-            register_reader(pyg.utils.softmax, _read)
-            undo.enter_context(relayed(pyg.nn.GATConv.edge_update, _gat_edge_update))
-            pyg.nn.MessagePassing.__call__ = _call_with_hooks
-            undo.callback(delattr, pyg.nn.MessagePassing, "__call__")
-        yield
+def _set_up() -> AbstractContextManager[None]:
+    """PyG is slow to import, so its reader is registered once it is in use."""
+    if (pyg := sys.modules.get("torch_geometric")) is None:
+        return nullcontext()
+    register_reader(pyg.utils.softmax, _read)
+    return relayed(pyg.nn.GATConv.edge_update, _gat_edge_update)
 
 
-SET_UP.append(_hooked)
+def _observer(layer: GATLayer, adj: Adjacency, weights: Tensor) -> Tensor:
+    return weights
+
+
+def _read_ours(call: Call, _: Any, layer: GATLayer, adj: Adjacency, weights: Tensor) -> Tensor:
+    sources = None if adj.num_sources == adj.num_targets else adj.num_sources
+    att = Attention(adj.edge_index, weights, adj.num_targets, num_sources=sources, validate=False)
+    return call.offer(att, layer=layer).to(weights.dtype)
+
+
+register_reader(_observer, _read_ours)
+SET_UP += [_set_up, partial(patch.object, GATLayer, "observer", _observer)]
