@@ -255,6 +255,8 @@ def test_pytorchs_layers_give_their_own_output_on_every_path(seed):
     elif kind == "encoder":
         nested = heads % 2 == 0 and not options["norm_first"]
         model = nn.TransformerEncoder(model, 2, nn.LayerNorm(12), enable_nested_tensor=nested)
+        if seed % 3 == 0:  # the attention then gets the nested tensor itself
+            model.layers[1].register_forward_hook(lambda *_: None)
     for each in model.parameters():
         each.data.normal_(0, 0.4)
     model, close = model.to(dtype).eval(), {"atol": 30 * torch.finfo(dtype).eps + 1e-6, "rtol": 0}
