@@ -1,1 +1,1 @@
-"""A user's own graph or molecules, from files as people save them."""
+"""A user's own graph or molecules, from DataFrames or from files as people save them."""

@@ -17,9 +17,10 @@ from attncore.data.own.tables import INDEX, Table
 
 def join(nodes: Table, source: Source, label_at: int) -> tuple[Table, Table, Array]:
     """The sound rows of both tables, and for each edge the rows of its two nodes."""
-    if lone := [name for name in nodes.names if name != INDEX or nodes.ids] == nodes.names[:1]:
-        numbers = [np.arange(len(nodes.lines)) + first for first in (0, 1)]
-        columns = [nodes.columns[0], *numbers]
+    count, columns = len(nodes.lines), nodes.columns
+    numbered = nodes.names[1:] == [INDEX] and np.array_equal(columns[1], np.arange(count))
+    if lone := len(columns) == 1 or numbered:  # only labels, whose rows count from 0 or from 1
+        columns = [columns[0], np.arange(count), np.arange(count) + 1]
         nodes = replace(nodes, names=[nodes.names[0], INDEX, INDEX], columns=columns)
     choices = _possible_ids(nodes, label_at)
     edges = read_edges(source, list(choices.values()))
@@ -35,7 +36,7 @@ def join(nodes: Table, source: Source, label_at: int) -> tuple[Table, Table, Arr
         first, unknown = names[ends[bad][0]], names[ends[pairs < 0][0]]
         problem = f"node {listed([unknown])} is not in {nodes.source}{_hint(edges, unknown, ids)}"
         if not all(first):
-            problem = f"an edge needs two node ids, but here is only {listed([''.join(first)])}"
+            problem = f"an edge needs two node ids, but has {listed(first.tolist())}"
         outcome = f"skipped, for want of two nodes of {nodes.source.name}"
         source.reject(problem, pd.unique(edges.lines[bad]), outcome)
         if bad.mean() > 0.5:

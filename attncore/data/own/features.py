@@ -75,7 +75,7 @@ def encoded(features: list[Feature], rows: Array | slice = slice(None)) -> tuple
         if categories:
             block = OneHotEncoder(categories=[range(len(categories))]).fit_transform(column)
         elif ((column == 0) | (column == 1) | np.isnan(column)).all():  # flags stay sparse
-            block = np.nan_to_num(column, nan=np.nanmean(column))
+            block = np.where(np.isnan(column), np.nanmean(column), column)
         else:
             block = np.nan_to_num(StandardScaler().fit_transform(column))
         blocks.append(sparse.csc_array(block, dtype=np.float32))

@@ -184,7 +184,7 @@ def _npz_edges(source: Source, arrays: dict[str, Array]) -> dict[str, Array]:
     pair = [pair for pair in (("source", "target"), ("src", "dst")) if arrays.keys() >= set(pair)]
     square = array.ndim == 2 and len(array) == len(array.T) and not names[0].startswith("edge")
     if "format" in arrays or square:  # the first is how SciPy saves a sparse matrix
-        check_limit(np.count_nonzero(array), "rows")
+        check_limit(int(np.count_nonzero(array)), "rows")
         row, column, values = sparse.find(array if square else sparse.load_npz(_archive(source)))
         return {"source": row, "target": column, **weights(values)}
     if not pair and (array.ndim != 2 or 2 not in array.shape):

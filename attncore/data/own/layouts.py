@@ -32,9 +32,9 @@ _DICT_ITEM = re.compile(r"'([^']*)': (?:np\.\w+\()?('[^']*'|\[[^]]*\]|[^,)}]*)")
 
 def read_edges(source: Source, choices: list[Array]) -> Table:
     """A row for each edge. ``choices`` are the columns that may be the ids, the likeliest first."""
-    known, options = set().union(*choices), source.options
+    held, options = list(map(set, choices)), source.options
     if (frame := formats.read_frame(source)) is None:
-        rows = _with_whole_ids(source, known)
+        rows = _with_whole_ids(source, held)
     else:
         table = tables.from_frame(source, frame)
         if options.source and options.target:
@@ -42,9 +42,9 @@ def read_edges(source: Source, choices: list[Array]) -> Table:
         if ends := _named_ends(table.names):
             return replace(table, ids=ends)
         rows = _as_rows(table, set(frame.index) == set(frame.columns) and len(frame) > 4)
-    usual, sample = set(choices[0]), rows[:SAMPLE]
-    if 2 * sum(not usual.isdisjoint(row.cells[:3]) for row in sample) > len(sample):
-        known = usual  # or a weight might pass for an id of another column
+    # If the likeliest column is in use, a weight must not pass for an id of another.
+    in_use = np.mean([not held[0].isdisjoint(row.cells[:3]) for row in rows[:SAMPLE]]) > 0.5
+    known = held[0] if in_use else set().union(*held)
     known |= set(map(without_formula, known))
     if options.source:
         return _edge_list(source, rows, known)
@@ -60,8 +60,9 @@ def _table(source: Source, edges: list[Row], *names: str) -> Table:
     return tables.from_rows(source, Row(-1, ["source", "target", *names]), edges, (0, 1))
 
 
-def _with_whole_ids(source: Source, known: set[str]) -> list[Row]:
+def _with_whole_ids(source: Source, held: list[set[str]]) -> list[Row]:
     """The file's rows, with 7.0 or 7.0e+00 as 7 if it writes ids that way, as NumPy does."""
+    known = set().union(*held)
 
     def whole(cell: str) -> str:
         if cell in known or not _AS_FLOAT.fullmatch(cell) or Decimal(cell) != int(Decimal(cell)):
@@ -69,7 +70,8 @@ def _with_whole_ids(source: Source, known: set[str]) -> list[Row]:
         return str(int(Decimal(cell)))
 
     def fitting(grid: Grid) -> int:
-        return sum(sum(whole(cell) in known for cell in cells) > 1 for cells in grid)
+        grid = [list(map(whole, cells)) for cells in grid]
+        return max(sum(sum(c in ids for c in cells) > 1 for cells in grid) for ids in held)
 
     rows = read_rows(source, fitting)
     starts = (cell for row in rows[:SAMPLE] for cell in row.cells[:2])

@@ -23,15 +23,14 @@ from attncore.data.own.targets import Targets, read_targets
 from attncore.data.splits import MASKS
 from attncore.errors import UserError, require
 
-Given = str | PathLike[str] | pd.DataFrame
 Column = str | int
 _DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "space": " "}
 _MOST_DENSE = 2**24  # entries of ``x``; a larger one is sparse if nine in ten are 0
 
 
 def read(
-    nodes: Given,
-    edges: Given | None = None,
+    nodes: str | PathLike[str] | pd.DataFrame,
+    edges: str | PathLike[str] | pd.DataFrame | None = None,
     *,
     label: Column,
     task: str | None = None,
@@ -68,10 +67,11 @@ def read(
         delimiter: a character, "tab" or "space", or several to choose from.
         skip_invalid: go on without the rows that cannot be read, and note them.
     """
-    columns = {"label": label, "group": group, "id": id, "source": source, "target": target}
+    columns = {"group": group, "id": id, "source": source, "target": target}
     names: dict[str, Any] = {k: None if v is None else str(v) for k, v in columns.items()}
     options = Options(
         **names,
+        label=str(label),
         task=task,
         ignore=_several(ignore),
         keep=_several(keep),
@@ -205,5 +205,5 @@ def _tensor(x: Any) -> Tensor:
     if (size := x.shape[0] * x.shape[1]) <= _MOST_DENSE or x.nnz > size / 10:
         return torch.from_numpy(x.toarray(order="C"))
     x = x.tocoo()
-    places = np.vstack([x.row, x.col])
+    places = torch.from_numpy(np.vstack([x.row, x.col]))
     return torch.sparse_coo_tensor(places, x.data, x.shape, check_invariants=False).coalesce()

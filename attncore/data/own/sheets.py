@@ -56,7 +56,7 @@ def as_text(value: object) -> str:
         return unicodedata.normalize("NFC", str(text)).strip()
     if isinstance(value, list | tuple | np.ndarray):
         return f"[{' '.join(as_text(each) or 'nan' for each in value)}]"
-    if isinstance(value, float | np.floating) and value.is_integer() and abs(value) < 2**53:
+    if isinstance(value, float | np.floating) and value.is_integer() and abs(float(value)) < 2**53:
         return str(int(value))
     return "" if pd.isna(value) else str(value)
 

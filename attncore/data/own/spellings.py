@@ -22,6 +22,8 @@ MISSING = BLANKS | {"none", "nat", "-", "–", "—", "."}  # among words, these
 
 _NUMBER = r"[+-]?(?:(?:\d+|[1-9]\d{{0,2}}(?:{0}\d{{3}})+)(?:{1}\d*)?|{1}\d+)(?:[eE][+-]?\d+)?%?"
 _STYLES = {".": re.compile(_NUMBER.format(",", r"\.")), ",": re.compile(_NUMBER.format(r"\.", ","))}
+_ORNAMENTS = re.compile(r"[$€£¥]|(?<=\d)['’\s](?=\d{3}\b)|\s(?=%)")
+_NEGATIVE = re.compile(r"^\((.*)\)$|^(.*[.,]\d+)-$")  # as accountants write it
 _ITEM = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?|nan", re.IGNORECASE)
 _TO_ASCII = str.maketrans("\u2212\uff0d\uff0b\uff0e\uff0c\uff05", "--+.,%")  # minus; wide forms
 _DAY_AND_MONTH = re.compile(r"(\d\d?)[-/.] ?(\d\d?)[-/.] ?\d\d")
@@ -192,10 +194,7 @@ def _fitting(cells: Iterable[str]) -> dict[str, dict[str, float]]:
     """For each decimal mark, the cells that are numbers with it, and their values."""
     found: dict[str, dict[str, float]] = {".": {}, ",": {}}
     for cell in cells:
-        ornaments = r"[$€£¥]|(?<=\d)['’\s](?=\d{3}\b)|\s(?=%)"
-        text = re.sub(
-            r"^\((.*)\)$", r"-\1", re.sub(ornaments, "", cell.translate(_TO_ASCII)).strip()
-        )
+        text = _NEGATIVE.sub(r"-\1\2", _ORNAMENTS.sub("", cell.translate(_TO_ASCII)).strip())
         for mark, grouping in (".,", ",."):
             if _STYLES[mark].fullmatch(text):
                 digits = text.removesuffix("%").replace(grouping, "").replace(mark, ".")

@@ -32,7 +32,7 @@ def read_targets(table: Table, ignored: set[int], kept: set[int]) -> Targets:
     grouping = [table.place(options.group)] if options.group else []
     labels, used = _label(table, label_at, label_at in kept), {label_at, *table.ids, *grouping}
     for index in grouping:
-        words = spellings.words(table, index)
+        words = table.text(index) if index in kept else spellings.words(table, index)
         table.source.note("no group, so each is a group of its own", table.lines[words == ""])
         groups = pd.factorize(np.where(words == "", np.arange(len(words)), words))[0]
     parts, in_splits = _splits(table, used | ignored | kept)
@@ -47,12 +47,13 @@ def _label(table: Table, index: int, kept: bool) -> Labels:
         if task == "regression":
             raise table.error(f"regression needs numbers in column {name!r}")
         words = cells if kept else spellings.words(table, index)
-        codes, classes = pd.factorize(np.where(words == "", None, words), sort=True)
+        codes, classes = pd.factorize(pd.Series(words).mask(words == ""), sort=True)
         values, task = np.where(codes < 0, np.nan, codes), "classification"
     try:
         labels = read_labels(values, "text", task, np.nan if kept else None)
     except UserError as error:
-        raise table.error(f"in column {name!r}, {error}") from error
+        held = "" if classes is None else f"; it holds {listed(list(classes))}"
+        raise table.error(f"in column {name!r}, {error}{held}") from error
     labels = labels if classes is None else replace(labels, classes=tuple(classes))
     marks = listed(sorted(set(cells[~labels.known])))
     source.note(f"no label ({marks}), so neither trained on nor scored", table.lines[~labels.known])

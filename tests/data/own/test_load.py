@@ -126,6 +126,7 @@ def test_edge_lists(read, edges):
         lambda v: f"{v:,.1f}".translate(str.maketrans(",.", ".,")),
         lambda v: f"{v:.5e}".replace("-", "−"),
         lambda v: f"{100 * v:.0f}%",
+        lambda v: f"{abs(v)}" + "-" * int(v < 0),
         lambda v: "".join(chr(ord(c) + 0xFEE0) for c in str(v)),  # as typed in Japan
     ],
 )
