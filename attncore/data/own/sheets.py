@@ -109,7 +109,8 @@ def _from_text(source: Source, fitting: Callable[[Grid], int]) -> list[Row]:
     if hint := re.match(r'"?sep=(.)"?[ \t]*(?=\n)', text):  # as Excel writes it
         text, choices = text[hint.end() :], source.options.delimiter or [hint[1]]
     source.delimiter = delimiter = _delimiter(text, choices, fitting)
-    longest = max(line.count(delimiter) for line in re.findall(r"(?m)^.{9999,}|\Z", text))
+    long_lines = re.findall(r"\n.{9999,}", f"\n{text}")
+    longest = max((line.count(delimiter) for line in long_lines), default=0)
     check_limit(longest, "columns" if source.holds == "nodes" else "rows")  # two long rows of edges
     if '"' in text:  # a comment opens no quote, and padding may follow a closing one
         text = re.sub(r'(?m)^ *#[^"\n]*"[^"\n]*$', lambda line: line[0].replace('"', "'"), text)
