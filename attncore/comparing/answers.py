@@ -127,9 +127,9 @@ def _to_settle(result: Any, found: Any) -> str:
     """From the two parts of the variance, and supposing that the gain stays what it is."""
     runs, spread = result.runs["split"].nunique(), result.interval(found.model, found.rival)
     if math.isnan(found.low) or (result.items and result.items.in_folds and runs < FOLDS):
-        return f"For a sharper answer, train more splits: {_call(splits=10)}."
+        return f"For a sharper answer, train more splits: {_call(result, splits=10)}."
     if "epochs" in found.doubt:
-        return f"To settle it, train for longer: {_call(epochs=3 * result.runs['epochs'].max())}."
+        return f"To settle it, train for longer: {_call(result, epochs=3 * result.runs['epochs'].max())}."
     if found.doubt:
         return "Neither model has clearly learnt anything. That takes better features or labels."
     margin, size = result.margin_over(found.rival), abs(found.gain)
@@ -143,16 +143,17 @@ def _to_settle(result: Any, found: Any) -> str:
         if needed <= _MOST_RUNS:
             return (
                 "Much of the doubt is the luck of training, so more runs should settle it: "
-                f"{_call(splits=needed)}. The finished runs are reused."
+                f"{_call(result, splits=needed)}."
             )
     factor = math.ceil(spread.items / allowed) if allowed else math.inf
     labels = f"about {max(factor, 2)} times" if factor <= 100 else "over 100 times"
     reach = float(f"{1.05 * max(abs(found.low), abs(found.high)):.2g}")
     return (
         f"More runs would not settle it; that would take {labels} the labels. If a difference of "
-        f"{reach:g} is too small to matter to you, it is settled already: {_call(margin=reach)}."
+        f"{reach:g} is too small to matter to you, it is settled already: {_call(result, margin=reach)}."
     )
 
 
-def _call(**arguments: float) -> str:
-    return f"attncore.compare(data, {', '.join(f'{k}={v:g}' for k, v in arguments.items())})"
+def _call(result: Any, **changes: float) -> str:
+    arguments = {**result.arguments, **{name: f"{value:g}" for name, value in changes.items()}}
+    return f"attncore.compare(data, {', '.join(f'{k}={v}' for k, v in arguments.items())})"

@@ -125,6 +125,7 @@ def audit(
         metric=metric,
         **shared,
     )
+    result = replace(result, arguments={})  # its advice is to call `compare`, with a full search
     wanted = thinning.EdgesToKeep((k or 1) if share is None else None, share, undirected)
     thinned = thinning.thin(dataset, wanted, epochs=space.epochs, metric=result.metric, **shared)
     with scratch_folder() as made:

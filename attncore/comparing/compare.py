@@ -90,6 +90,7 @@ def compare(
         jobs: worker processes; by default one for each GPU, or else for each core.
         scheduler: the address of a Dask scheduler, to train there.
     """
+    typed = _as_typed(locals())
     given = _checked(splits=splits, trials=trials, epochs=epochs, margin=margin, jobs=jobs)
     hints, records = _hints(task, groups, unknown, directed, level), Store(store)
     sizes: dict[str, Any] = {"splits": given.splits, "trials": given.trials, "epochs": given.epochs}
@@ -97,7 +98,8 @@ def compare(
         search = search_for(
             data, models, metric=metric, space=space, arms=arms, hints=hints, **sizes
         )
-        return replace(_decide(search, records, device, given.jobs, scheduler), margin=given.margin)
+        found = _decide(search, records, device, given.jobs, scheduler)
+    return replace(found, margin=given.margin, arguments=typed)
 
 
 def leakage(
@@ -146,6 +148,17 @@ def _decide(
             weights.outputs(record.spec, device)
     items = Items.of(dataset, map(search.graphs, range(search.splits)))
     return replace(found, leakage=leaks, reading=sentences, items=items)
+
+
+def _as_typed(arguments: dict[str, Any]) -> dict[str, str]:
+    """Those that decide ``compare``'s answer and were given. An object goes by its name."""
+    defaults = {"models": None, **(compare.__kwdefaults__ or {})}
+    return {
+        name: name if name in ("models", "space", "groups") else repr(arguments[name])
+        for name, default in defaults.items()
+        if name not in ("store", "device", "jobs", "scheduler")
+        and repr(arguments[name]) != repr(default)
+    }
 
 
 def _hints(

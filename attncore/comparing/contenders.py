@@ -144,8 +144,10 @@ def _not_logits(factory: Factory, sample: Graphs) -> str:
     for _ in range(12):
         for parameter in (each for each in model.parameters() if each.requires_grad):
             parameter.normal_(0, 1)
-        found.append(model(batch).nan_to_num(0.5))
+        found.append(model(batch).flatten())
     out = torch.cat(found)
+    if not len(out := out[~out.isnan()]):  # such weights were too wild for it
+        return ""
     # The logarithm of a softmax over classes serves as logits, but over one output it is all 0.
     if (out.min() >= 0 and out.max() <= 1) or (out.max() <= 0 and sample.kind != "multiclass"):
         return (

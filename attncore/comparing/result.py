@@ -43,6 +43,7 @@ class Comparison:
     leakage: pd.DataFrame = field(default_factory=lambda: pd.DataFrame({"leaks": []}, dtype=bool))
     reading: Sequence[str] = ()  # sentences: how the data were read
     items: Items | None = None
+    arguments: Mapping[str, str] = field(default_factory=dict)  # as typed, for a call to suggest
 
     @property
     def metric(self) -> str:

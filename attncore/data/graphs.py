@@ -22,7 +22,7 @@ Array = NDArray[Any]
 Kind = Literal["multiclass", "multilabel", "binary", "regression"]
 TRAIN, VALIDATION, TEST, UNUSED = 0, 1, 2, -1
 UNSEEN_VALIDATION, UNSEEN_TEST = 3, 4  # nodes whose gene has no training label
-_PROCESSED_VERSION = 2  # raise it when a cached loader's output changes
+_PROCESSED_VERSION = 1  # raise it when a cached loader's output changes
 
 
 @dataclass(frozen=True, eq=False)
@@ -177,11 +177,13 @@ def compact(x: Any) -> Array | sparse.csr_array:
     return x.toarray(order="C") if stored else x
 
 
-def processed(path: Path, read: Callable[[Path], dict[str, Array]]) -> dict[str, Array]:
-    """``read(path)``, cached under the file's checksum."""
+def processed(
+    path: Path, read: Callable[[Path], dict[str, Array]], part: str = ""
+) -> dict[str, Array]:
+    """``read(path)``, cached under the file's checksum, and the name of the ``part`` it reads."""
     with path.open("rb") as file:
         checksum = hashlib.file_digest(file, "sha256").hexdigest()
-    cached = cache_dir() / "processed" / f"{checksum[:16]}-v{_PROCESSED_VERSION}.npz"
+    cached = cache_dir() / "processed" / f"{checksum[:16]}{part}-v{_PROCESSED_VERSION}.npz"
     try:
         with cached.open("rb") as file:
             return dict(np.load(file))

@@ -38,6 +38,16 @@ _COMMON = (
 )
 _ELEMENTS = {"cep": [*_COMMON.split(), "other"], "hiv": f"{_COMMON} Pb Yb In Zr other".split()}
 _HYBRIDISATIONS = ["SP", "SP2", "SP3", "SP3D", "SP3D2"]
+_PROPERTIES = (
+    *("element", "degree", "hydrogens", "implicit hydrogens"),
+    *("aromatic", "charge", "radicals", "hybridisation"),
+)
+_BLOCKS = {  # the properties that each set of atom features has, in order, and their columns
+    "cep": {"element": 40, "degree": 6, "hydrogens": 5, "implicit hydrogens": 6, "aromatic": 1},
+    "hiv": {"element": 44, "degree": 11, "implicit hydrogens": 7, "charge": 1, "radicals": 1}
+    | {"hybridisation": 5, "aromatic": 1, "hydrogens": 5},
+}
+ATOM_FEATURES = [f"{k}[{i}]" if n > 1 else k for k, n in _BLOCKS["hiv"].items() for i in range(n)]
 
 
 def parse(smiles: str) -> Any:
@@ -75,13 +85,8 @@ def featurise(molecules: Iterable[Any], features: str = "hiv") -> dict[str, Arra
             )
             for atom in map(molecule.GetAtomWithIdx, range(sizes[-1]))
         ]
-    element, degree, total, implicit, aromatic, charge, radicals, hybrid = np.array(atoms).T
-    if features == "cep":
-        blocks = [(element, 40), (degree, 6), (total, 5), (implicit, 6), (aromatic, 1)]
-    else:
-        blocks = [(element, 44), (degree, 11), (implicit, 7), (charge, 1), (radicals, 1)]
-        blocks += [(hybrid, 5), (aromatic, 1), (total, 5)]
-    x = np.hstack([_encode(values, size) for values, size in blocks])
+    columns = dict(zip(_PROPERTIES, np.array(atoms).T, strict=True))
+    x = np.hstack([_encode(columns[name], size) for name, size in _BLOCKS[features].items()])
     return {"x": x, "pairs": np.concatenate(pairs), "sizes": np.array(sizes)}
 
 
@@ -129,7 +134,7 @@ def load(name: str) -> Graphs:
 
 def with_bonds(name: str, graphs: Graphs) -> Graphs:
     """The molecules of ``load``, with their bonds' features. Those of one structure are a group."""
-    arrays = processed(fetch(SOURCES[name][0]), partial(_read, name))
+    arrays = processed(fetch(SOURCES[name][0]), _read_bonds, "-bonds")
     ends, attr = arrays["bonds"][:, :2], arrays["bonds"][:, 2:].astype(np.float32)
     graphs = graphs.with_edges(ends.T.ravel(), ends.T[::-1].ravel(), np.vstack([attr, attr]))
     return replace(graphs, groups=arrays["groups"])
@@ -144,17 +149,24 @@ def structure(molecule: Any) -> str:
 
 
 def _read(name: str, path: Path) -> dict[str, Array]:
-    with path.open(newline="", encoding="utf-8") as file:
-        rows = list(csv.DictReader(file))
+    rows = _rows(path)
     smiles, label = [row["smiles"] for row in rows], SOURCES[name][1]
-    parsed = list(map(parse, smiles))
-    return featurise(parsed, "cep" if name == "cep" else "hiv") | {
+    return featurise(map(parse, smiles), "cep" if name == "cep" else "hiv") | {
         "y": np.array([[float(row[label])] for row in rows], np.float32),
         "part": scaffold_split(smiles) if name == "hiv" else np.zeros(len(rows), np.int8),
         "smiles": np.array(smiles, dtype=bytes),
-        "bonds": bonds(parsed).astype(np.int32),
-        "groups": np.unique(list(map(structure, parsed)), return_inverse=True)[1],
     }
+
+
+def _read_bonds(path: Path) -> dict[str, Array]:
+    smiles = [row["smiles"] for row in _rows(path)]
+    groups = np.unique([structure(parse(each)) for each in smiles], return_inverse=True)[1]
+    return {"bonds": bonds(map(parse, smiles)), "groups": groups}
+
+
+def _rows(path: Path) -> list[dict[str, str]]:
+    with path.open(newline="", encoding="utf-8") as file:
+        return list(csv.DictReader(file))
 
 
 def _encode(values: Array, size: int) -> Array:

@@ -63,7 +63,7 @@ def check(device: torch.device, width: int, say: Callable[[str], None]) -> bool:
 
 def largest_error(score: str, device: torch.device) -> float:
     """Over a small model's outputs and gradients, as a share of the largest of each."""
-    torch.manual_seed(0)
+    torch.default_generator.manual_seed(0)
     model = GAT(6, 20, 5, (3, 2), score, residual_layers=1, scale_scores=True)
     x, edges = torch.randn(100, 6), torch.randint(100, (2, 600))
     edges[1, :150] = 0  # a hub

@@ -1,5 +1,6 @@
 """Verdicts, advice and tables, from records that are made up so that the answer is known."""
 
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -68,6 +69,8 @@ def test_an_unclear_answer_says_whether_runs_or_labels_would_settle_it():
     by_luck, by_items = result(scores, luck=0.015), result(scores, items=0.01)
     assert by_luck.verdict == by_items.verdict == "unclear"
     assert "more runs should settle it: attncore.compare(data, splits=" in by_luck.advice[1]
+    again = replace(by_luck, arguments={"trials": "2", "splits": "10"}).advice[1]
+    assert re.search(r"compare\(data, trials=2, splits=[2-9]\d\)", again)
     assert "More runs would not settle it" in by_items.advice[1]
     margin = float(by_items.advice[1].rpartition("margin=")[2].rstrip(")."))
     assert replace(by_items, margin=margin).verdict == "equivalent"

@@ -149,7 +149,7 @@ def _molecules(table: Table, label_at: int) -> list[Data]:
     if unused := [n for i, n in enumerate(table.names) if i not in targets.used and n != INDEX]:
         source.note(f"columns not used ({len(unused):,}): {listed(unused)}")
     per_row = _per_row(targets._replace(groups=smiles.groups(table, parsed, targets)))
-    shared = _about(table, targets, [*smiles.ATOM_FEATURES], [*molecules.BOND_FEATURES])
+    shared = _about(table, targets, [*molecules.ATOM_FEATURES], [*molecules.BOND_FEATURES])
     atoms, notes, found = molecules.featurise(parsed), source.notes, []
     each_x = np.split(atoms["x"], np.cumsum(atoms["sizes"]))
     for row, text in enumerate(table.text(*table.ids)):

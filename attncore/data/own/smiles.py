@@ -15,10 +15,6 @@ from attncore.data.own.sources import listed
 from attncore.data.own.tables import Table
 from attncore.data.own.targets import Targets
 
-# The blocks of columns that ``molecules.featurise`` gives, and their widths.
-_BLOCKS = {"element": 44, "degree": 11, "implicit hydrogens": 7, "charge": 1, "radicals": 1}
-_BLOCKS |= {"hybridisation": 5, "aromatic": 1, "hydrogens": 5}
-ATOM_FEATURES = [f"{k}[{i}]" if n > 1 else k for k, n in _BLOCKS.items() for i in range(n)]
 # RDKit would take whatever follows a space or a foreign character for the molecule's name.
 _SMILES = re.compile(r"[!-~]{1,5000}( \|[ -~]*)?")
 
