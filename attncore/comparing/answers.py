@@ -129,7 +129,8 @@ def _to_settle(result: Any, found: Any) -> str:
     if math.isnan(found.low) or (result.items and result.items.in_folds and runs < FOLDS):
         return f"For a sharper answer, train more splits: {_call(result, splits=10)}."
     if "epochs" in found.doubt:
-        return f"To settle it, train for longer: {_call(result, epochs=3 * result.runs['epochs'].max())}."
+        epochs = 3 * result.runs["epochs"].max()
+        return f"To settle it, train for longer: {_call(result, epochs=epochs)}."
     if found.doubt:
         return "Neither model has clearly learnt anything. That takes better features or labels."
     margin, size = result.margin_over(found.rival), abs(found.gain)
@@ -150,7 +151,8 @@ def _to_settle(result: Any, found: Any) -> str:
     reach = float(f"{1.05 * max(abs(found.low), abs(found.high)):.2g}")
     return (
         f"More runs would not settle it; that would take {labels} the labels. If a difference of "
-        f"{reach:g} is too small to matter to you, it is settled already: {_call(result, margin=reach)}."
+        f"{reach:g} is too small to matter to you, it is settled already: "
+        f"{_call(result, margin=reach)}."
     )
 
 

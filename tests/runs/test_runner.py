@@ -17,9 +17,9 @@ from attncore.errors import UserError
 from attncore.lab.paper import paper_spec
 from attncore.runs import progress, runner, verify
 from attncore.runs.store import Store, published
+from attncore.scoring import SCORERS
 from attncore.training.bring import bring
 from attncore.training.checkpoints import Checkpoint
-from attncore.scoring import SCORERS
 from attncore.training.run import run
 from attncore.training.spec import Sparsifier
 
