@@ -134,13 +134,11 @@ def _to_settle(result: Any, found: Any) -> str:
     if found.doubt:
         return "Neither model has clearly learnt anything. That takes better features or labels."
     margin, size = result.margin_over(found.rival), abs(found.gain)
-    allowed = (
-        (size if size > margin else margin - size) / _REACH
-    ) ** 2  # the variance that decides
+    room = size if size > margin else margin - size  # the half-width that would decide
+    allowed = (room / _REACH) ** 2
     if allowed > spread.items:
-        needed = FOLDS * math.ceil(
-            max(runs * spread.runs / (allowed - spread.items), 2 * runs) / FOLDS
-        )
+        times = max(spread.runs / (allowed - spread.items), 2)
+        needed = FOLDS * math.ceil(times * runs / FOLDS)
         if needed <= _MOST_RUNS:
             return (
                 "Much of the doubt is the luck of training, so more runs should settle it: "
