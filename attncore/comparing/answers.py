@@ -39,7 +39,7 @@ def advice(result: Any) -> list[str]:
     row = result.table.set_index("model").loc[model]
     why = {
         "helps": "it wins",
-        "unclear": "it leads on validation, though not clearly on the test items"
+        "unclear": "it leads on validation and on the test items, though not clearly"
         if model == found.model
         else "attention has not been shown to beat it",
     }.get(found.verdict, "attention does not beat it by enough to matter")

@@ -115,11 +115,11 @@ class Comparison:
 
     @property
     def advised(self) -> str:
-        """The model to use: the winner, or failing one, the simpler unless it trails clearly."""
+        """The model to use: the one with attention if it wins, or at least leads throughout."""
         found = self.headline()
         if not (found.model and found.rival):
             return self.best_of(list(self.records))
-        lead = self.validation[found.model] - self.validation[found.rival]
+        lead = min(self.validation[found.model] - self.validation[found.rival], found.gain)
         promising = found.verdict == "unclear" and lead > self.margin_over(found.rival)
         return found.model if found.verdict == "helps" or promising else found.rival
 

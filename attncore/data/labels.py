@@ -69,16 +69,18 @@ def _lone_negative(values: Array, stored: Stored, task: str | None) -> float | N
     """The one negative value among two or more class numbers, such as -1 or -100."""
     given = values[~np.isnan(values)]
     levels = np.unique(given)
-    if len(levels) < 3 or (levels % 1).any() or (levels < 0).sum() != 1:
+    if len(levels) < 3 or levels[0] % 1 or (levels < 0).sum() != 1:
         return None
     mark, several = float(levels[0]), values.shape[1] > 1
-    if several and len(levels) > 3:
+    if (several or task) and ((levels % 1).any() or (several and len(levels) > 3)):
         return None
     if not (several or task) and _task(given[given != mark, None], stored) == "regression":
+        if (given == mark).sum() == 1:
+            return None
         raise UserError(
-            f"the labels are whole numbers, of which only {mark:g} is negative. If it means that "
-            f"there is no label, pass unknown={mark:g} (in a table, blank it); if it is a value, "
-            'pass task="regression"'
+            f"{mark:g} is the only negative label, and it repeats. If it means that there is no "
+            f"label, pass unknown={mark:g} (in a table, blank it); if it is a value, pass "
+            'task="regression"'
         )
     signed = several and (stored == "floats" or np.mean(given == mark) > 1 / 3)
     if signed or len(given) < values.size:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -22,10 +22,10 @@ def graphs_in(data: Any) -> list[Any]:
     from torch_geometric.data import Batch, Data, HeteroData
 
     data = _unloaded(data)
-    several = hasattr(data, "__len__") and not isinstance(data, Data | HeteroData | str)
+    several = isinstance(data, list | tuple | Iterator | torch.utils.data.Dataset)
     items = [
         item
-        for each in (list(data) if several and len(data) else [data])
+        for each in (several and list(data)) or [data]
         for item in (each.to_data_list() if isinstance(each, Batch) else [each])
     ]
     for item in items:
@@ -72,6 +72,7 @@ def as_array(values: Any) -> Array:
 def features(items: Sequence[Any]) -> tuple[Any, list[str]]:
     """Every node's row, and a note if any value was filled in. Without ``x``, a constant."""
     rows = [_rows(item, "x", item.num_nodes) for item in items]
+    rows = [each if each.shape[1] else np.ones((each.shape[0], 1), np.float32) for each in rows]
     if len({each.shape[1] for each in rows}) > 1:
         raise UserError("x has different numbers of columns in different graphs")
     if any(map(sparse.issparse, rows)):
@@ -135,7 +136,7 @@ def _rows(item: Any, name: str, count: int) -> Any:
         )
     if sparse.issparse(values):
         return values
-    values = values.reshape(count, -1)
+    values = values.reshape(count, values.size // count)
     large = values.dtype.itemsize == 8 and np.abs(np.nan_to_num(values)).max(initial=0) > 2**16
     return values.astype(np.float64 if large else np.float32)
 

@@ -60,6 +60,7 @@ def bring(
         return given.lower()
     unnamed = type(given).__name__ if isinstance(given, nn.Module) else "data"
     where = given if isinstance(given, str) else name or getattr(given, "__name__", unnamed)
+    where = "data" if isinstance(given, Iterator) else where
     name = name or re.split("[:.]", where)[-1]
     if not re.fullmatch(r"[^\W_][\w-]{0,63}", name):
         raise UserError(f"a {kind} cannot be called {name!r}; name it, as in {{'mine': ...}}")
@@ -77,7 +78,8 @@ def bring(
             )
     except Exception as error:  # the user's code may raise anything
         cause = error if isinstance(error, UserError) else f"{type(error).__name__}: {error}"
-        raise UserError(f"the {kind} {where} cannot be used: {cause}") from error
+        what = where if where == "data" else f"{kind} {where}"
+        raise UserError(f"the {what} cannot be used: {cause}") from error
     LOADED[plugin := Plugin(kind, name, key)] = loaded
     return plugin
 

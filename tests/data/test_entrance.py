@@ -90,7 +90,7 @@ def test_hints_settle_what_has_two_readings():
 def test_any_container_gives_the_same_graphs():
     graphs = [ring(torch.tensor([i % 3]), edge_attr=NODES[:, None] * i) for i in range(15)]
     batches = list(DataLoader(graphs, batch_size=4))
-    forms = [Batch.from_data_list(graphs), DataLoader(graphs, 4, shuffle=True), batches]
+    forms = [iter(graphs), Batch.from_data_list(graphs), DataLoader(graphs, 4, shuffle=True), batches]
     assert {read(each).fingerprint for each in forms} == {read(graphs).fingerprint}
     weighted = ring(NODES % 3, edge_weight=NODES / 2)
     assert read(ToSparseTensor()(weighted.clone())).fingerprint == read(weighted).fingerprint
@@ -226,6 +226,7 @@ def test_every_kind_of_edge_feature_is_read_and_only_exact_repeats_count_once():
     ("data", "message"),
     [
         (None, "not this NoneType"),
+        (np.ones((3, 3)), "not this ndarray; attncore.datasets.read"),
         ([], "must be a PyG Data"),
         (HeteroData(), "to_homogeneous"),
         (ring(None), "needs nodes, y, and edge_index"),

@@ -60,6 +60,7 @@ def test_signed_labels_keep_their_meaning():
         (18 + ROWS % 40, "integers", "classes or amounts"),
         (np.column_stack([ROWS, ROWS]), "integers", "classes or amounts"),
         (np.where(ROWS < 9, -1, ROWS), "integers", "unknown=-1"),
+        (np.where(ROWS < 9, -999, ROWS / 7), "floats", "unknown=-999"),
         (BLANKED - 1, "text", "unknown=-1"),
         (SIGNED, "integers", "unknown=0"),
         (SOME_UNKNOWN, "floats", "unknown=-1"),
