@@ -152,6 +152,7 @@ def run(
     pairs: Pairs = None,
     profile: Profile = None,
     device: Device = None,
+    jobs: Jobs = None,
     store: Store = None,
     out: Annotated[
         Path | None, Option(metavar="DIR", help="by default _build/runs/CHAPTER")
@@ -162,11 +163,11 @@ def run(
     from attncore.lab.chapters import find_chapter
     from attncore.lab.parameters import literal, parse
 
-    found, values = (
-        find_chapter(chapter),
-        _values(pairs, profile=profile, device=device, store=store),
-    )
-    parameters = parse(values, found.defaults)
+    found = find_chapter(chapter)
+    values = _values(pairs, profile=profile, device=device, jobs=jobs, store=store)
+    # The runs are trained here, so `jobs` applies even if the notebook has no such parameter.
+    parameters = parse(values, found.defaults | {"jobs": found.defaults.get("jobs")})
+    values = {name: value for name, value in values.items() if name in found.defaults}
     out, records = out or Path("_build", "runs", found.name), study.store_for(parameters)
     found.conditions(parameters, records)  # so that a refusal comes before any folder is made
     site = _site(out, f"{found.name}.ipynb", f"{found.name}.html")
@@ -178,7 +179,7 @@ def run(
     if len(failures) > sum(record.diverged for record in done.records.values()):
         return _report(failures)  # the notebook would only try them again
     typed = {k: v if k == "store" or "," in v else literal(v) for k, v in values.items()}
-    notebook, page = site.run(found, typed | parameters.own, out, bool(parameters.changes))
+    notebook, page = site.run(found, typed | parameters.own, out)
     print(f"Notebook: {notebook.absolute()}\nPage: {page.absolute()}")
     return _report(failures)
 

@@ -3,13 +3,13 @@
 import math
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import pandas as pd
 
 from attncore.lab.claims import Check, Claim, verdict
-from attncore.lab.exhibits import Exhibit
-from attncore.markup import folded, markdown_table, plain
+from attncore.lab.exhibits import OVERTURNED, Comparison, Exhibit
+from attncore.markup import counted, folded, markdown_table, plain
 
 _PLURAL = {"holds": "hold", "fails": "fail"}
 
@@ -32,6 +32,14 @@ class Judgement:
         return f'<b class="verdict {word.replace(" ", "-")}">{word.capitalize()}</b>'
 
 
+@dataclass(frozen=True, eq=False)
+class Verdicts(Exhibit):
+    beside: list[Comparison] = field(default_factory=list)
+
+    def comparisons(self) -> list[Comparison]:
+        return self.beside
+
+
 def evidence(judgements: list[Judgement], published: Mapping[str, Judgement]) -> Exhibit:
     """Each claim's verdict and criterion, and every check with its effect and interval."""
     rows = [
@@ -41,7 +49,15 @@ def evidence(judgements: list[Judgement], published: Mapping[str, Judgement]) ->
     ]
     numbers = pd.DataFrame(rows, columns=["claim", "check", "effect", "low", "high", "outcome"])
     body = "\n\n".join(_told(each, published.get(each.name)) for each in judgements)
-    return Exhibit("", numbers, body=body or "These runs test none of the chapter's claims.")
+    body = body or "These runs test none of the chapter's claims."
+    beside = [_compared(j, published[j.name]) for j in judgements if j.name in published]
+    return Verdicts("", numbers, body=body, beside=beside)
+
+
+def _compared(yours: Judgement, book: Judgement) -> Comparison:
+    """With the numbers of checks, since a verdict may move only because some were left out."""
+    a, b = (f"{j.badge} <small>{counted(len(j.checks), 'check')}</small>" for j in (yours, book))
+    return Comparison(yours.claim.statement, a, b, OVERTURNED * (yours.verdict != book.verdict))
 
 
 def _told(found: Judgement, published: Judgement | None) -> str:

@@ -5,9 +5,10 @@ from __future__ import annotations
 import math
 import os
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -26,7 +27,19 @@ PER_SEED = ["exhibit", "row", "column", "seed", "value"]
 FOR_SITE = "ATTNCORE_FOR_SITE"  # set in the kernels that the site starts
 # Keys in an output's metadata: files for the page to offer, numbers for the prose, a failed expect.
 FILES, GLUED, UNMET = "attncore/files", "attncore/glued", "attncore/unmet"
+# And in a reader's run: the note of what they changed, and an exhibit's comparisons with the book.
+CHANGED, COMPARED = "attncore/changed", "attncore/compared"
+OVERTURNED = 3.0  # the shift of a changed verdict or a diverged cell, above that of any number
 Digits = int | Mapping[str, int] | Callable[[float], str]
+
+
+class Comparison(NamedTuple):
+    """A reader's number or verdict beside the book's, in Markdown. ``shift`` is 0 if they agree."""
+
+    label: str
+    yours: str
+    book: str
+    shift: float
 
 
 @dataclass(frozen=True)
@@ -82,6 +95,10 @@ class Exhibit:
         parts.append(small_print and folded("The runs behind this", small_print))
         return "\n\n".join(filter(None, parts))
 
+    def comparisons(self) -> list[Comparison]:
+        """In a reader's run, each of its values that the book has too."""
+        return []
+
     def __repr__(self) -> str:
         return self.caption if self.draw or self.numbers.empty else self._grid().to_string()
 
@@ -100,7 +117,14 @@ class Exhibit:
         if for_site and len(self.frame):
             files |= {form: self._file(form) for form in (["csv"] if self.draw else ["csv", "tex"])}
         texts = {form: content.decode() for form, content in files.items()}
-        display({"text/markdown": self.markdown()}, metadata={FILES: texts}, raw=True)
+        metadata: dict[str, object] = {FILES: texts}
+        if found := self.comparisons():
+            metadata[COMPARED] = self.caption or "The claims' verdicts.", found
+        display({"text/markdown": self.markdown()}, metadata=metadata, raw=True)
+        # A table of means or intervals has the book's values in its cells. Any other follows whole.
+        book = self.published() if self.draw or type(self) is Exhibit else None
+        if book and not book.frame.equals(self.frame):
+            display(replace(book, caption="**Published:** the same, from the book's runs."))
 
     def _file(self, form: str, per_seed: bool = False) -> bytes:
         if form == "csv":
@@ -137,8 +161,37 @@ class Exhibit:
         return [markdown_table([plain(column) for column in self.numbers.columns], rows)]
 
 
+class Cells(Exhibit):
+    """A ``mean`` for each ``row`` and ``column``, which a reader's run sets beside the book's."""
+
+    def comparisons(self) -> list[Comparison]:
+        found = []
+        for cell in self.numbers.itertuples():
+            book = self._books.get(self._condition(cell))
+            if book and book.runs and (cell.runs or getattr(cell, "diverged", 0)):
+                # Scores and shares count by their difference, and larger numbers by its share.
+                shift = abs(cell.mean - book.mean) / max(abs(cell.mean), abs(book.mean), 1)
+                if len({self._number(c.mean, cell.column, cell.row) for c in (cell, book)}) == 1:
+                    shift = 0
+                words = plain(f"{cell.row}, {cell.column}"), self._words(cell), self._words(book)
+                found.append(Comparison(*words, OVERTURNED if math.isnan(shift) else shift))
+        return found
+
+    @cached_property
+    def _books(self) -> dict[object, Any]:
+        book = self.published()
+        return {self._condition(c): c for c in book.numbers.itertuples()} if book else {}
+
+    def _condition(self, cell: Any) -> object:
+        """What a cell shares with the book's."""
+        raise NotImplementedError
+
+    def _words(self, cell: Any) -> str:
+        raise NotImplementedError
+
+
 @dataclass(frozen=True, eq=False)
-class Means(Exhibit):
+class Means(Cells):
     """Cells of mean ± standard deviation. Its ``numbers`` are as ``cells.summarise`` gives them."""
 
     values: pd.DataFrame = field(default_factory=pd.DataFrame)  # as `cells.place` gives them
@@ -169,6 +222,12 @@ class Means(Exhibit):
             rows = rows.assign(meaning=rows["row"].map(self.meanings))
         return rows if self.name else rows.drop(columns="exhibit")
 
+    def _condition(self, cell: Any) -> object:
+        return cell.condition
+
+    def _words(self, cell: Any) -> str:
+        return self._spread(cell, cell.mean, cell.std)
+
     def _spread(self, cell: Any, mean: float, std: float) -> str:
         words = [self._number(each, cell.column, cell.row) for each in (mean, std)]
         return " ± ".join(words) if std > 0 else words[0] or "diverged"
@@ -178,7 +237,7 @@ class Means(Exhibit):
         rows: dict[str, dict[str, str]] = {}
         for row, cells in self.numbers.groupby("row", sort=False):
             for c in cells.itertuples():
-                ours = self._spread(c, c.mean, c.std)
+                ours = self._words(c)
                 rows.setdefault(row, {})[c.column] = f"{ours}†" if c.improving else ours
             for c in cells[cells["paper"].notna()].itertuples():
                 theirs = self._spread(c, c.paper, c.paper_std)
@@ -206,49 +265,48 @@ class Means(Exhibit):
         return [*tables, f"<small>{' '.join(notes)}</small>" if notes else ""]
 
     def _table(self, columns: list[str], with_counts: bool) -> str:
-        published, body = self.published(), []
-        before = {c.condition: c for c in published.numbers.itertuples()} if published else {}
+        body = []
         shown = self.numbers[self.numbers["column"].isin(columns)]
         for row, cells in shown.groupby("row", sort=False):
             counts = set(cells["runs"]) - {0} if with_counts else set()
-            words = {
-                c.column: self._cell(c, before.get(c.condition), len(counts) > 1)
-                for c in cells.itertuples()
-            }
+            words = {c.column: self._cell(c, len(counts) > 1) for c in cells.itertuples()}
             label = plain(row)
             if len(counts) == 1:
                 label += f" <small>({counted(counts.pop(), self.unit)})</small>"
             body.append([label, *(words.get(column, "") for column in columns)])
         return markdown_table(["", *map(plain, columns)], body)
 
-    def _cell(self, cell: Any, published: Any, with_count: bool) -> str:
-        words = self._spread(cell, cell.mean, cell.std)
+    def _cell(self, cell: Any, with_count: bool) -> str:
+        words, book = self._words(cell), self._books.get(cell.condition)
         words += "&nbsp;[†](learning_curves.ipynb)" if cell.improving else ""
         small = [
             with_count and cell.runs and f"from {counted(cell.runs, self.unit)}",
             cell.runs and cell.diverged and f"**{cell.diverged} diverged**",
             pd.notna(cell.paper)
             and f"{self.source} {self._spread(cell, cell.paper, cell.paper_std)}",
-            published and f"published {self._spread(cell, published.mean, published.std)}",
+            book and f"published {self._words(book)}",
         ]
         words += "".join(f"<br><small>{line}</small>" for line in small if line)
         return words.replace(" ± ", " ±&nbsp;")
 
 
-class Intervals(Exhibit):
+class Intervals(Cells):
     """Differences with their intervals, by ``row`` and ``column``. A clear one is bold."""
 
     def _grid(self) -> pd.DataFrame:
-        return self._pivot(lambda cell: " ".join(self._lead(cell)))
+        return self._pivot(self._words)
+
+    def _condition(self, cell: Any) -> object:
+        return cell.row, cell.column
+
+    def _words(self, cell: Any) -> str:
+        return " ".join(self._lead(cell))
 
     def _tables(self) -> list[str]:
-        published = self.published()
-        before = {(c.row, c.column): c for c in published.numbers.itertuples()} if published else {}
-
         def words(cell: Any) -> str:
             mean, *small = self._lead(cell)
-            if old := before.get((cell.row, cell.column)):
-                small.append(f"published {self._lead(old)[0]}")
+            if book := self._books.get(self._condition(cell)):
+                small.append(f"published {self._lead(book)[0]}")
             clear = not cell.obstacle and (cell.low > 0 or cell.high < 0)
             lines = [f"**{mean}**" if clear else mean, *(f"<small>{s}</small>" for s in small)]
             return "<br>".join(lines)
@@ -258,8 +316,8 @@ class Intervals(Exhibit):
         return [markdown_table(["", *map(plain, grid.columns)], rows)]
 
     def _lead(self, cell: Any) -> list[str]:
-        spread = cell.obstacle or f"{cell.low:+z.3f} to {cell.high:+z.3f}"
-        return [f"{cell.mean:+z.3f}", f"({spread})"] if cell.runs else [NOT_RUN]
+        spread = cell.obstacle or f"{cell.low:+.3f} to {cell.high:+.3f}"
+        return [f"{cell.mean:+.3f}", f"({spread})"] if cell.runs else [NOT_RUN]
 
     def _pivot(self, words: Callable[[Any], str]) -> pd.DataFrame:
         rows: dict[str, dict[str, str]] = {}

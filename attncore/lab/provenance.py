@@ -21,7 +21,7 @@ _NOT_RECIPE = (
 )
 
 
-def provenance(study: Frames, shown: pd.DataFrame) -> str:
+def provenance(study: Frames, shown: pd.DataFrame, with_departures: bool) -> str:
     """Describes the runs whose keys are in ``shown``, or all the study's if it has no keys."""
     if study.plan.empty:
         return ""
@@ -31,7 +31,7 @@ def provenance(study: Frames, shown: pd.DataFrame) -> str:
         "Seeds": _seeds(ran),
         f"In this chapter, wholly or partly {NOT_RUN}": waiting["task"],
         "Some runs diverged": runs.loc[runs["diverged"], "task"],
-        "Departures from the paper's recipe": _departures(study, ran),
+        "Departures from the paper's recipe": _departures(study, ran) if with_departures else [],
         "† Still improving at the epoch cap": ran.loc[~ran["converged"], "task"],
     }
     words = [f"{k}: {plain('; '.join(dict.fromkeys(v)))}." for k, v in lists.items() if len(v)]

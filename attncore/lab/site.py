@@ -21,9 +21,9 @@ from nbclient.exceptions import DeadKernelError
 import attncore
 from attncore.errors import UserError
 from attncore.files import book_root, write_whole
-from attncore.lab import webpage
+from attncore.lab import report, webpage
 from attncore.lab.chapters import CHAPTERS, Chapter, find_chapter
-from attncore.lab.exhibits import FOR_SITE, UNMET
+from attncore.lab.exhibits import CHANGED, FOR_SITE, UNMET
 from attncore.runs.workers import default_jobs
 
 _PAGE_LINK = re.compile(r"\[([^\[\]]+)\]\([\w/.]+\.(?:ipynb|md)(?:#[\w-]+)?\)")
@@ -35,6 +35,10 @@ _PROJECT = f"""CHANGELOG.md CITATION.cff LICENSE Makefile README.md _config.yml 
 build_hook.py environment.yml pyproject.toml requirements.txt {_GUIDE} book/_static/*.svg
 book/*.py book/*.toml book/results/*/*.jsonl book/results/*/statistics.json benchmarks/*.py
 benchmarks/*.json tests/**/*.py tests/book/*.ipynb tests/released/*.*"""
+_PLAIN_WARNINGS = (  # with no path and no line of code, as the commands show them
+    "--IPKernelApp.code_to_run="
+    "__import__('warnings').formatwarning = lambda message, *_, **__: f'Warning: {message}\\n'"
+)
 _INSTALL = """import sys
 
 if "google.colab" in sys.modules:  # {hint}
@@ -52,10 +56,7 @@ def build(
     os.environ.setdefault("OMP_NUM_THREADS", "1")  # or the kernels' threads wait for each other
     with TemporaryDirectory() as folder, ThreadPoolExecutor(min(default_jobs("cpu"), 4)) as pool:
         made = Path(folder)
-        jobs = [
-            pool.submit(execute, find_chapter(name), values, made / "notebooks", not as_published)
-            for name in chapters
-        ]
+        jobs = [pool.submit(execute, find_chapter(c), values, made / "notebooks") for c in chapters]
         try:
             notebooks = [job.result() for job in jobs]
         finally:
@@ -67,13 +68,16 @@ def build(
         ]
         if unmet and as_published:
             raise UserError("\n".join(["the prose says what the records do not show:", *unmet]))
-        _render(made / "html", notebooks)
+        _render(made / "html", notebooks, strict=as_published)
         _deliver(made, out)
     return out / "html" / "index.html"
 
 
-def _render(html: Path, notebooks: Iterable[Path]) -> None:
-    """The site, from the committed chapters or ``notebooks`` in their place."""
+def _render(html: Path, notebooks: Iterable[Path], strict: bool) -> None:
+    """The site, from the committed chapters or ``notebooks`` in their place.
+
+    ``strict`` makes warnings errors. A reader's reports lack the headings that some links name.
+    """
     chapters = {path.stem: path for path in [*CHAPTERS.values(), *notebooks]}
     with TemporaryDirectory() as folder:
         source = _staged(Path(folder), with_buttons=True)
@@ -86,16 +90,17 @@ def _render(html: Path, notebooks: Iterable[Path]) -> None:
         pack_source(static / "attncore.zip")
         for name in ("CITATION.cff", "LICENSE"):
             shutil.copy(book_root() / name, static)
-        shutil.copytree(_sphinx(source, "-W", "--keep-going"), html, dirs_exist_ok=True)
+        options = ["-W", "--keep-going"] if strict else []
+        shutil.copytree(_sphinx(source, *options), html, dirs_exist_ok=True)
     for path in chapters.values():  # a page's download is the notebook that runs
         shutil.copy(path, html / "_sources" / "book")
 
 
-def run(chapter: Chapter, values: Mapping[str, object], out: Path, changed: bool) -> list[Path]:
+def run(chapter: Chapter, values: Mapping[str, object], out: Path) -> list[Path]:
     """One executed notebook, and a page of it whose other files are in ``out/NAME_files``."""
     with TemporaryDirectory() as folder:
-        made, name = Path(folder, "made"), re.sub(r"\W", "_", chapter.name)
-        notebook = execute(chapter, values, made, changed and chapter.published)
+        made, name = Path(folder, "made"), _page_name(chapter)
+        notebook = execute(chapter, values, made)
         source, assets = _staged(Path(folder), with_buttons=False), made / f"{name}_files"
         (source / "_toc.yml").write_text(f"format: jb-book\nroot: '{name}'\n", "utf-8")
         text = _PAGE_LINK.sub(r"\1", notebook.read_text("utf-8"))  # it has no other pages
@@ -109,15 +114,15 @@ def run(chapter: Chapter, values: Mapping[str, object], out: Path, changed: bool
     return [out / f"{chapter.name}.{ending}" for ending in ("ipynb", "html")]
 
 
-def execute(chapter: Chapter, values: Mapping[str, object], folder: Path, changed: bool) -> Path:
-    """Run a chapter in a kernel, and write its glued values into its prose."""
+def execute(chapter: Chapter, values: Mapping[str, object], folder: Path) -> Path:
+    """Run a chapter in a kernel. It gets its glued values, or if varied, becomes a report."""
     import papermill  # slow to import
 
     os.environ[FOR_SITE] = "1"
     notebook = nbformat.read(chapter.path, 4)
     if chapter.published:
         _add_install_cell(notebook)
-    options = {"progress_bar": False, "extra_arguments": ["--log-level=CRITICAL"]}
+    options = {"progress_bar": False, "extra_arguments": ["--log-level=CRITICAL", _PLAIN_WARNINGS]}
     try:
         notebook = papermill.execute_notebook(
             notebook, None, dict(values), kernel_name="python3", language="python", **options
@@ -133,7 +138,10 @@ def execute(chapter: Chapter, values: Mapping[str, object], folder: Path, change
     notebook.metadata["language_info"] = {"name": "python", "pygments_lexer": "ipython3"}
     for cell in notebook.cells:
         cell.metadata = {"tags": tags} if (tags := cell.metadata.get("tags")) else {}
-    webpage.fill_prose(notebook, beside_published=changed)
+    if webpage.noted(notebook, CHANGED):
+        report.rewrite(notebook, _page_name(chapter))
+    else:
+        webpage.fill_prose(notebook)
     path = write_whole(folder / f"{chapter.name}.ipynb", nbformat.writes(notebook) + "\n")
     print(f"Executed {chapter.name}", file=sys.stderr, flush=True)
     return path
@@ -179,6 +187,10 @@ def _files(patterns: str, root: Path | None = None) -> list[Path]:
     root = root or book_root()
     found = [each for pattern in patterns.split() for each in root.glob(pattern) if each.is_file()]
     return [each for each in found if "/." not in f"/{each.relative_to(root).as_posix()}"]
+
+
+def _page_name(chapter: Chapter) -> str:
+    return re.sub(r"\W", "_", chapter.name)
 
 
 def _config() -> dict[str, Any]:

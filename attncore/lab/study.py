@@ -18,7 +18,7 @@ from attncore.lab import cells
 from attncore.lab.chapters import CHAPTERS, Chapter, find_chapter, specs_of
 from attncore.lab.claims import Check, Claim, Effect
 from attncore.lab.evidence import Judgement, evidence
-from attncore.lab.exhibits import GLUED, UNMET, Digits, Exhibit, Intervals, Means
+from attncore.lab.exhibits import CHANGED, GLUED, UNMET, Digits, Exhibit, Intervals, Means
 from attncore.lab.frames import AXES, RESULTS, Frames
 from attncore.lab.notebooks import exhibit_names
 from attncore.lab.paper import joined, name
@@ -141,21 +141,21 @@ class Study(Frames):
 
     def introduce(self) -> None:
         """Say which parameters differ from the published ones, and how many runs are missing."""
-        if self.chapter.published and (changes := self.parameters.changes):
+        if self._published:
+            changes = self.parameters.changes
             spelt = {k: joined(*map(str, v)) for k, v in changes.items() if isinstance(v, tuple)}
             listed = "".join(f"- `{k}`: {plain(v)}\n" for k, v in (changes | spelt).items())
             self._show(
                 f"**This is your own run of the chapter.** You changed:\n\n{listed}\n"
-                "Its tables, figures and verdicts are yours, and *published* marks the book's "
-                "value. The prose was written for the published runs. A note follows each passage "
-                "that your runs do not bear out. In a sweep, its numbers are means over all points."
+                "The tables, figures and verdicts are yours, and *published* marks the book's. "
+                "The book's text is about its own runs.",
+                metadata={CHANGED: True},
             )
         found, planned = len(self.records), self.plan["key"].nunique()
         if found < planned:
             self._show(
                 f"**Unfinished:** {found:,} of the {planned:,} runs planned so far have a record, "
-                f"and this page shows only those. `attncore train {self.chapter.name}` makes the "
-                "rest."
+                "and this page shows only those. `attncore train` makes the rest."
             )
 
     def glue(self, form: str = ".3f", /, **values: object) -> None:
@@ -172,10 +172,9 @@ class Study(Frames):
         parts = list(condition) if isinstance(condition, Iterable) else [condition]
         if not (parts and all(parts)):
             self.unmet.append(statement)
-            words = (
-                f"> **Written for the published runs.** These runs do not show that {statement}."
-            )
-            self._show(words, metadata={UNMET: statement})
+            if not self._published:  # or else the prose is not about these runs
+                words = f"> **These runs do not show that {statement}.**"
+                self._show(words, metadata={UNMET: statement})
 
     def table(
         self,
@@ -241,7 +240,8 @@ class Study(Frames):
                 rows = rows.assign(score=rows["score"].map(name)) if "score" in rows else rows
                 table = replace(table, numbers=rows)
             of = table
-        return replace(of, caption=caption, draw=draw if len(of.frame) else None, alt=alt)
+        draw, published = draw if len(of.frame) else None, partial(self._as_published, caption)
+        return replace(of, caption=caption, draw=draw, alt=alt, published=published)
 
     def judge(self) -> list[Judgement]:
         """The verdict on each of the chapter's claims that these runs can test."""
@@ -325,7 +325,8 @@ class Study(Frames):
     def _small_print(self, shown: pd.DataFrame) -> str:
         """Rows may come from a study ``beside`` this one, which then describes their runs."""
         keys, studies = set(shown.get("key", ())), [self, *filter(None, self._others.values())]
-        return provenance(max(studies, key=lambda each: len(keys & set(each.records))), shown)
+        home = max(studies, key=lambda each: len(keys & set(each.records)))
+        return provenance(home, shown, with_departures=home.chapter.published)
 
     def _show(self, text: str, kind: str = "text/markdown", metadata: Any = None) -> None:
         if self._shown:
@@ -357,8 +358,10 @@ class Study(Frames):
         return None
 
     def _as_published(self, caption: str) -> Exhibit | None:
+        """The book's exhibit of that caption, or of that number, such as ``**Figure 6.**``."""
         found = self._published.exhibits() if self._published and caption else []
-        return next((each for each in found if each.caption == caption), None)
+        start = caption.partition(".** ")[0]
+        return next((each for each in found if each.caption.partition(".** ")[0] == start), None)
 
 
 def _draw_later(draw: Drawing, variables: dict[str, Any], then: dict[str, Any]) -> Any:

@@ -21,7 +21,7 @@ from attncore.markup import plain
 _LONGEST_SHOWN = 16  # lines of an exhibit's code; longer code folds away
 _UNSEEN = {"parameters", "injected-parameters", "install", "remove-cell"}
 _DOWNLOADS = {"svg": "SVG", "csv": "Data (CSV)", "tex": "LaTeX"}
-_SLOT = re.compile(r'\{glue:text\}`(\w+)`|<data value="(\w+)">(.*?)</data>')  # unfilled, or filled
+_SLOT = re.compile(r'\{glue:text\}`(\w+)`|<data value="(\w+)">.*?</data>')  # unfilled, or filled
 
 
 def as_page(notebook: NotebookNode, chapter: str, static: Path, address: str) -> NotebookNode:
@@ -35,7 +35,7 @@ def as_page(notebook: NotebookNode, chapter: str, static: Path, address: str) ->
             names = exhibit_names(cell.metadata.get("tags", []))
             stem = f"exhibits/{chapter}-{names[0] if names else place}"
             cell.outputs = [each for each in cell.outputs if GLUED not in each.get("metadata", {})]
-            prose = list(_prose(cell, static / stem, f"{address}/{stem}"))
+            prose = list(_prose(cell, static / stem, f"{address}/exhibits"))
             long = names and cell.source.count("\n") >= _LONGEST_SHOWN
             if tags & {"numbers", "remove-input"}:
                 tags = tags - {"hide-input"} | {"remove-input"}
@@ -70,18 +70,14 @@ def noted(notebook: NotebookNode, key: str) -> list[Any]:
     return [each.metadata[key] for each in outputs if key in each.get("metadata", {})]
 
 
-def fill_prose(notebook: NotebookNode, beside_published: bool) -> None:
+def fill_prose(notebook: NotebookNode) -> None:
     """Write each glued value into the Markdown, so that the notebook reads well anywhere."""
     values = {name: value for each in noted(notebook, GLUED) for name, value in each.items()}
 
     def filled(slot: re.Match[str]) -> str:
-        name, before = slot[1] or slot[2], slot[3]
-        if name not in values and not beside_published:
+        if (name := slot[1] or slot[2]) not in values:
             raise UserError(f"the prose asks for {name!r}, and no cell glues that")
-        value = plain(values.get(name, "(not run)"))
-        differs = beside_published and before not in (None, value)
-        after = f" <small>(published: {before})</small>" if differs else ""
-        return f'<data value="{name}">{value}</data>{after}'
+        return f'<data value="{name}">{plain(values[name])}</data>'
 
     for cell in notebook.cells:
         if cell.cell_type == "markdown":
@@ -98,9 +94,15 @@ def linked(markdown: str) -> str:
     return re.sub(r"\]\((?:\.\./)?(\w+)\.ipynb#(\w+)\)", target, markdown)
 
 
-def _prose(cell: NotebookNode, stem: Path, address: str) -> Iterator[str]:
-    """Takes each Markdown output out of the cell, with the picture that it explains."""
-    for output in [each for each in cell.outputs if "text/markdown" in each.get("data", {})]:
+def _prose(cell: NotebookNode, first: Path, folder: str) -> Iterator[str]:
+    """Takes each Markdown output out of the cell, with the picture that it explains.
+
+    The first one's files are named after ``first``, whose folder the page reaches at ``folder``.
+    """
+    outputs = [each for each in cell.outputs if "text/markdown" in each.get("data", {})]
+    for number, output in enumerate(outputs, 1):
+        stem = first.with_name(f"{first.name}-{number}") if number > 1 else first
+        address = f"{folder}/{stem.name}"
         files, place = output.metadata.get(FILES, {}), cell.outputs.index(output)
         cell.outputs.remove(output)
         stem.parent.mkdir(parents=True, exist_ok=True)
@@ -119,7 +121,6 @@ def _prose(cell: NotebookNode, stem: Path, address: str) -> Iterator[str]:
         if "js" in files:
             library = package_files("plotly") / "package_data" / "plotly.min.js"
             (stem.parent / library.name).write_bytes(library.read_bytes())
-            folder = address.rpartition("/")[0]
             scripts = f"{folder}/{library.name}", f"{address}.js", f"{folder}/../explorer.js"
             tags = "".join(f'<script defer src="{script}"></script>' for script in scripts)
             yield f'<div id="explorer"><noscript>This needs scripts.</noscript></div>{tags}'

@@ -38,11 +38,6 @@ def read(path):
     return nbformat.read(path, as_version=4)
 
 
-def shown(path):
-    outputs = [output for cell in read(path).cells for output in cell.get("outputs", [])]
-    return "\n".join(output.get("data", {}).get("text/markdown", "") for output in outputs)
-
-
 def published_files():
     return {path: path.stat().st_mtime_ns for path in (ROOT / "book").rglob("*.*[bl]")}
 
@@ -78,7 +73,7 @@ def test_a_committed_chapter_is_executed_and_its_prose_holds(chapter):
     assert all(cell.execution_count for cell in notebook.cells if cell.cell_type == "code")
     assert not re.search(r'"papermill"|"/(home|tmp|Users|root|work)/', text)
     assert webpage.noted(notebook, UNMET) == [] and "%pip install" in text
-    webpage.fill_prose(notebook, beside_published=False)
+    webpage.fill_prose(notebook)
     assert notebook == read(CHAPTERS[chapter]), "run `make chapters`"
 
 
@@ -92,7 +87,7 @@ def test_a_chapter_imports_only_names_that_the_guide_shows(chapter):
 
 
 def test_prose_that_the_records_contradict_stops_the_build(tmp_path, monkeypatch):
-    def execute(chapter, values, folder, changed):
+    def execute(chapter, values, folder):
         notebook = read(chapter.path)
         failed = nbformat.v4.new_output("display_data", metadata={UNMET: "pigs fly"})
         notebook.cells.append(nbformat.v4.new_code_cell(outputs=[failed]))
@@ -144,15 +139,15 @@ def test_the_costliest_chapters_on_a_small_ppi(cli, inline, own_cache, tmp_path,
 def test_run_trains_what_is_missing_and_leaves_a_page_that_explains_itself(tmp_path):
     before = published_files()
     line = "run static_attention -p datasets cora -p scores concat -p seeds 2 -p dropout 0,0.3"
-    command = [*COMMAND, *line.split(), "-p", "epochs", "4", "-p", "jobs", "1", "--store", "s"]
+    command = [*COMMAND, *line.split(), "-p", "epochs", "4", "--jobs", "1", "--store", "s"]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0 and "dropout takes 2 values" in done.stderr, done.stderr
     out = tmp_path / "_build" / "runs" / "static_attention"
-    assert shown(out / "static_attention.ipynb").startswith("**This is your own run")
+    assert "- `dropout`: 0.0, 0.3" in read(out / "static_attention.ipynb").cells[0].source
     page = (out / "static_attention.html").read_text("utf-8")
     assert all(words in page for words in ["dropout 0.3", "paper 0.0083", "published 0.0119"])
     assert "Citeseer (" not in page and "not run yet" not in page
-    assert "(published: 1.2%)" in page and "Written for the published runs" in page
+    assert "do not show" not in page and "static_attention-table2_heads-2.svg" in page
     assets = re.findall(r'(?:href|src|srcset)="(static_attention_files/[^"?#]+)', page)
     assert assets and all((out / each).is_file() for each in assets) and '="_static' not in page
     ours = {".attncore.json", *(f"static_attention{e}" for e in (".ipynb", ".html", "_files"))}
@@ -197,7 +192,7 @@ def test_the_guides_chapter_plans_trains_and_shows_a_claim_from_the_wheel(tmp_pa
     with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
         wheel.extractall(tmp_path / "site")
         assert any(name.endswith("templates/page.html") for name in wheel.namelist())
-    where = {"last": "print(attncore.__file__)"}
+    where = {"last": "import warnings\nprint(attncore.__file__)\nwarnings.warn('take care')"}
     write_chapter(tmp_path / "mine.ipynb", chapter_of_the_guide() | where)
     line = "run mine.ipynb -p seeds 2 -p epochs 3 -p jobs 1 --store store --out out"
     environment = os.environ | {"PYTHONPATH": str(tmp_path / "site")}
@@ -209,3 +204,6 @@ def test_the_guides_chapter_plans_trains_and_shows_a_claim_from_the_wheel(tmp_pa
     page = (tmp_path / "out" / "mine.html").read_text("utf-8")
     assert str(tmp_path / "site") in page and 'class="verdict ' in page
     assert re.search(r'<data value="one_head">0\.\d{3}</data>', page)
+    assert "These runs do not show that one head learns the task" in page
+    assert "Warning: take care" in page and "ipykernel_" not in page
+    assert not re.search("published runs|paper.s recipe", page)

@@ -1,0 +1,90 @@
+"""A reader's run of one of the book's chapters, on published records whose scores we set."""
+
+import nbformat
+import pytest
+from IPython.core.interactiveshell import InteractiveShell
+from IPython.utils.capture import capture_output
+from support import doctored
+
+from attncore.lab import report, site, webpage
+from attncore.lab.chapters import CHAPTERS
+from attncore.lab.exhibits import UNMET
+
+
+@pytest.fixture(autouse=True)
+def shell():
+    """Which `display` needs, to give its outputs as a kernel would."""
+    InteractiveShell.instance()
+    yield
+    InteractiveShell.clear_instance()
+
+
+def reported(chapter, change=None, **parameters):
+    """The committed notebook with this study's note and exhibits as its outputs, as a report."""
+    study, notebook = doctored(chapter, change, **parameters), nbformat.read(CHAPTERS[chapter], 4)
+    study._shown = True
+    for cell in (cell for cell in notebook.cells if cell.cell_type == "code"):
+        with capture_output() as shown:
+            if "open_study(" in cell.source:
+                study.introduce()
+            for tag in cell.metadata.get("tags", []):
+                if tag.startswith("exhibit:"):
+                    study.exhibit(tag.removeprefix("exhibit:"))._ipython_display_()
+        cell.outputs = [
+            nbformat.from_dict({"data": each.data, "metadata": each.metadata or {}})
+            for each in shown.outputs
+        ]
+    report.rewrite(notebook, chapter)
+    return notebook
+
+
+def test_it_opens_with_the_change_then_the_verdict_and_the_number_that_moved_most():
+    def change(spec, fields):
+        if spec.sparsifier and (spec.sparsifier.method, spec.sparsifier.value) == ("top_k", 2):
+            fields["scores"]["test"] = 0.389
+
+    notebook = reported("sparsify_pubmed", change, seeds=20)
+    opening = notebook.cells[0].source
+    rows = [line for line in opening.splitlines() if line.startswith("| ") and line[2].isalpha()]
+    assert opening.index("- `seeds`: 20") < opening.index("What moved most")
+    assert rows[0].index(">Partly<") < rows[0].index(">Reproduced<")
+    assert rows[1].startswith("| top-2, test | 0.3890") and "| 0.78" in rows[1]
+    assert webpage.noted(notebook, UNMET) == []
+
+
+def test_the_books_prose_is_folded_whole_and_keeps_its_numbers():
+    notebook = reported("control_uniform", datasets="ppi,cep")
+    opening, closing = (c.source for c in notebook.cells if c.cell_type == "markdown")
+    assert "You differ from the book in 0 of " in opening and "ten datasets" not in opening
+    folded = closing.partition("<details>")[2].removesuffix("</details>")
+    assert "On most of our ten datasets" in folded and "PPI, CEP and Minesweeper" in folded
+    assert "**Limits**" in folded and "\n#" not in folded
+    assert webpage.noted(notebook, UNMET) == []
+
+
+def test_a_figure_is_followed_by_the_published_one_if_it_differs():
+    def pictures(**parameters):
+        cells = reported("test_performance", **parameters).cells
+        return sum("image/png" in each.data for c in cells for each in c.get("outputs", []))
+
+    assert (pictures(datasets="ppi"), pictures(datasets="ppi", seeds=2)) == (1, 2)
+
+
+def test_a_diverged_cell_comes_first():
+    def change(spec, fields):
+        if spec.score == "dot":
+            fields["training"]["stopped"] = "diverged"
+            del fields["scores"], fields["attention"]
+        else:
+            fields["scores"]["test"] = 0.1
+
+    found = doctored("test_performance", change, datasets="cora", seeds=2).exhibit("table8")
+    assert max(found.comparisons(), key=lambda each: each.shift).yours == "diverged"
+
+
+def test_jobs_reaches_the_training_of_a_chapter_without_that_parameter(cli, tmp_path, monkeypatch):
+    given = []
+    monkeypatch.setattr("attncore.lab.study.train", lambda *args: given.append(args[2].jobs) or [])
+    monkeypatch.setattr(site, "run", lambda _, values, out: given.append(values) or [out, out])
+    assert cli("run", "datasets", "--jobs", 3, "--out", tmp_path)[0] == 0
+    assert given == [3, {}]
