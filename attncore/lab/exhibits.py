@@ -123,7 +123,7 @@ class Exhibit:
         display({"text/markdown": self.markdown()}, metadata=metadata, raw=True)
         # A table of means or intervals has the book's values in its cells. Any other follows whole.
         book = self.published() if self.draw or type(self) is Exhibit else None
-        if book and not book.frame.equals(self.frame):
+        if book and markup.csv(book.numbers) != markup.csv(self.numbers):
             display(replace(book, caption="**Published:** the same, from the book's runs."))
 
     def _file(self, form: str, per_seed: bool = False) -> bytes:
@@ -197,13 +197,16 @@ class Means(Cells):
     values: pd.DataFrame = field(default_factory=pd.DataFrame)  # as `cells.place` gives them
     unit: str = "run"  # what each value comes from; "" for one that is counted once
     widest: int = 4  # columns side by side
-    source: str = "paper"  # of the values that stand beside ours
+    source: str = (
+        "paper"  # of the values beside ours; if it is not the paper, it names their column
+    )
     meanings: Mapping[str, str] = field(default_factory=dict)  # of rows that are named by an id
 
     @property
     def frame(self) -> pd.DataFrame:
         """A row for each cell that has a value, as ``attncore export`` prints it."""
         cells = self.numbers[self.numbers["mean"].notna()].reset_index(drop=True)
+        cells = cells if self._of_the_paper else cells.assign(paper=math.nan)
         return cells.assign(exhibit=self.name).reindex(columns=COLUMNS)
 
     @property
@@ -212,12 +215,18 @@ class Means(Cells):
         values = self.values[self.values["value"].notna()].reset_index(drop=True)
         return values.assign(exhibit=self.name).reindex(columns=PER_SEED).astype({"seed": "Int64"})
 
+    @property
+    def _of_the_paper(self) -> bool:
+        return self.source.startswith("paper")
+
     def _rows(self, per_seed: bool) -> pd.DataFrame:
-        rows, improving = self.frame, self.numbers.dropna(subset="mean")["improving"].to_numpy()
-        if per_seed:
-            rows = self.per_seed
-        elif improving.any():
-            rows = rows.assign(still_improving=improving)
+        """With a column for whatever else the page shows in any cell."""
+        rows = self.per_seed if per_seed else self.frame
+        if not per_seed:
+            cells = self.numbers.dropna(subset="mean").reset_index(drop=True)
+            source = "paper" if self._of_the_paper else self.source
+            more = {source: "paper", f"{source}_std": "paper_std", "still_improving": "improving"}
+            rows = rows.assign(**{k: cells[v] for k, v in more.items() if cells[v].any()})
         if self.meanings:
             rows = rows.assign(meaning=rows["row"].map(self.meanings))
         return rows if self.name else rows.drop(columns="exhibit")

@@ -5,7 +5,7 @@ from dataclasses import fields
 import pandas as pd
 
 from attncore.lab.claims import NOT_RUN
-from attncore.lab.frames import Frames
+from attncore.lab.frames import AXES, Frames
 from attncore.lab.paper import PROFILES, as_sage, joined, paper_spec, read
 from attncore.markup import counted, plain
 from attncore.training.spec import Spec
@@ -22,10 +22,10 @@ _NOT_RECIPE = (
 
 
 def provenance(study: Frames, shown: pd.DataFrame, with_departures: bool) -> str:
-    """Describes the runs whose keys are in ``shown``, or all the study's if it has no keys."""
+    """Describes the runs whose keys are in ``shown``. With no keys, it can name no run."""
     if study.plan.empty:
         return ""
-    runs = study.runs[study.runs["key"].isin(shown["key"])] if "key" in shown else study.runs
+    runs = study.runs[study.runs["key"].isin(shown.get("key", ()))]
     ran, waiting = runs[~runs["diverged"]], study.plan[~study.plan["key"].isin(list(study.records))]
     lists = {
         "Seeds": _seeds(ran),
@@ -35,8 +35,8 @@ def provenance(study: Frames, shown: pd.DataFrame, with_departures: bool) -> str
         "† Still improving at the epoch cap": ran.loc[~ran["converged"], "task"],
     }
     words = [f"{k}: {plain('; '.join(dict.fromkeys(v)))}." for k, v in lists.items() if len(v)]
-    first = f"From {counted(runs['key'].nunique(), 'run')} at the `{study.parameters.profile}`"
-    return " ".join([f"{first} profile.", *words])
+    count = counted(runs["key"].nunique(), "run") if "key" in shown else "runs"
+    return " ".join([f"From {count} at the `{study.parameters.profile}` profile.", *words])
 
 
 def departures(spec: Spec) -> list[str]:
@@ -56,10 +56,12 @@ def departures(spec: Spec) -> list[str]:
 
 def _seeds(runs: pd.DataFrame) -> list[str]:
     """The usual number, after the tasks that have another."""
-    counts = runs.groupby("task", sort=False)["seed"].nunique()
+    seeds = runs.groupby(["task", *AXES], sort=False)["seed"].nunique()
+    spans = seeds.groupby("task", sort=False).agg(["min", "max"]).astype(str)
+    counts = spans["min"].where(spans["min"] == spans["max"], spans["min"] + " to " + spans["max"])
     usual = counts.mode()[:1]
     others = [f"{count} for {task}" for task, count in counts[~counts.isin(usual)].items()]
-    return [*others, *(f"otherwise {count}" if others else str(count) for count in usual)]
+    return [*others, *(f"otherwise {count}" if others else count for count in usual)]
 
 
 def _departures(study: Frames, runs: pd.DataFrame) -> list[str]:

@@ -35,6 +35,7 @@ _PROJECT = f"""CHANGELOG.md CITATION.cff LICENSE Makefile README.md _config.yml 
 build_hook.py environment.yml pyproject.toml requirements.txt {_GUIDE} book/_static/*.svg
 book/*.py book/*.toml book/results/*/*.jsonl book/results/*/statistics.json benchmarks/*.py
 benchmarks/*.json tests/**/*.py tests/book/*.ipynb tests/released/*.*"""
+_DOWNLOADS = "_sources/**/* **/CITATION.cff **/exhibits/*.csv **/exhibits/*.tex **/exhibits/*.svg"
 _PLAIN_WARNINGS = (  # with no path and no line of code, as the commands show them
     "--IPKernelApp.code_to_run="
     "__import__('warnings').formatwarning = lambda message, *_, **__: f'Warning: {message}\\n'"
@@ -94,6 +95,7 @@ def _render(html: Path, notebooks: Iterable[Path], strict: bool) -> None:
         shutil.copytree(_sphinx(source, *options), html, dirs_exist_ok=True)
     for path in chapters.values():  # a page's download is the notebook that runs
         shutil.copy(path, html / "_sources" / "book")
+    _script_downloads(html)
 
 
 def run(chapter: Chapter, values: Mapping[str, object], out: Path) -> list[Path]:
@@ -108,6 +110,7 @@ def run(chapter: Chapter, values: Mapping[str, object], out: Path) -> list[Path]
         nbformat.write(page, source / f"{name}.ipynb")
         shutil.copytree(_sphinx(source), assets)
         shutil.copy(notebook, assets / "_sources" / f"{name}.ipynb")
+        _script_downloads(assets)
         html = _ASSET.sub(f"{assets.name}/", (assets / f"{name}.html").read_text("utf-8"))
         notebook.with_suffix(".html").write_text(html, "utf-8")
         _deliver(made, out)
@@ -187,6 +190,13 @@ def _files(patterns: str, root: Path | None = None) -> list[Path]:
     root = root or book_root()
     found = [each for pattern in patterns.split() for each in root.glob(pattern) if each.is_file()]
     return [each for each in found if "/." not in f"/{each.relative_to(root).as_posix()}"]
+
+
+def _script_downloads(site: Path) -> None:
+    """Puts a script beside each text that a page offers. Opened from disk, book.js saves that."""
+    for path in _files(_DOWNLOADS, site):
+        arguments = json.dumps(path.name), json.dumps(path.read_bytes().decode())
+        Path(f"{path}.js").write_text(f"saveText({', '.join(arguments)})", "utf-8")
 
 
 def _page_name(chapter: Chapter) -> str:

@@ -187,6 +187,7 @@ class Study(Frames):
         paper: str | None = None,
         digits: Digits = 3,
         body: str = "",
+        runs: pd.DataFrame | None = None,
         **layout: Any,
     ) -> Exhibit:
         """Mean ± standard deviation over the runs in each cell; without ``rows``, the frame as is.
@@ -198,20 +199,28 @@ class Study(Frames):
             paper: the table in ``book/paper_values.toml`` whose values stand beside ours.
             digits: a number; a dict by row or column, with ``""`` for the rest; or a function.
             body: Markdown to show in place of the table.
+            runs: the runs behind it, if ``frame`` has lost their column ``key``.
             layout: ``source``, ``unit``, ``widest`` and ``meanings``, as in ``Means``.
         """
         shared: Any = {"published": partial(self._as_published, caption), "digits": digits}
         if rows is None:
-            small_print = partial(self._small_print, frame)
+            small_print = partial(self._small_print, frame, runs)
             return Exhibit(caption, _flat(frame), small_print, body=body, **shared)
         placed = cells.place(frame, rows, columns, values)
-        numbers, small_print = cells.summarise(placed, paper), partial(self._small_print, placed)
+        numbers = cells.summarise(placed, paper)
+        small_print = partial(self._small_print, placed, runs)
         if layout.get("unit") == "":  # each value is counted once, however many rows repeat it
             numbers["std"] = float("nan")
         return Means(caption, numbers, small_print, body=body, values=placed, **shared, **layout)
 
-    def intervals(self, effects: Mapping[str, Mapping[str, Effect]], *, caption: str) -> Exhibit:
-        """A table of effects, given by row and then by column."""
+    def intervals(
+        self,
+        effects: Mapping[str, Mapping[str, Effect]],
+        *,
+        caption: str,
+        runs: pd.DataFrame | None = None,
+    ) -> Exhibit:
+        """A table of effects, given by row and then by column, which come from ``runs``."""
         rows = [
             (row, column, e.mean, e.low, e.high, e.runs, e.obstacle)
             for row, found in effects.items()
@@ -219,7 +228,7 @@ class Study(Frames):
         ]
         columns = ["row", "column", "mean", "low", "high", "runs", "obstacle"]
         numbers = pd.DataFrame(rows, columns=columns)
-        small_print = partial(self._small_print, numbers)
+        small_print = partial(self._small_print, numbers, runs)
         return Intervals(caption, numbers, small_print, partial(self._as_published, caption))
 
     def figure(
@@ -322,8 +331,9 @@ class Study(Frames):
         model, graphs, kept = weights.restore(record, self.parameters.device)
         return model, pyg.to_data(graphs, kept)
 
-    def _small_print(self, shown: pd.DataFrame) -> str:
+    def _small_print(self, shown: pd.DataFrame, runs: pd.DataFrame | None) -> str:
         """Rows may come from a study ``beside`` this one, which then describes their runs."""
+        shown = shown if runs is None else runs
         keys, studies = set(shown.get("key", ())), [self, *filter(None, self._others.values())]
         home = max(studies, key=lambda each: len(keys & set(each.records)))
         return provenance(home, shown, with_departures=home.chapter.published)

@@ -2,7 +2,6 @@
 
 import copy
 import html
-import json
 import re
 from collections.abc import Iterator
 from importlib.resources import files as package_files
@@ -108,9 +107,6 @@ def _prose(cell: NotebookNode, first: Path, folder: str) -> Iterator[str]:
         stem.parent.mkdir(parents=True, exist_ok=True)
         for ending, text in files.items():
             Path(f"{stem}.{ending}").write_text(text, "utf-8")
-            if ending in _DOWNLOADS:  # for book.js, when the site is opened from disk
-                call = f"saveText({json.dumps(f'{stem.name}.{ending}')}, {json.dumps(text)})"
-                Path(f"{stem}.{ending}.js").write_text(call, "utf-8")
         if "svg" in files:
             alt = html.escape(cell.outputs.pop(place - 1).metadata["image/png"]["alt"])
             yield (  # in a directive, since raw HTML cannot take an anchor

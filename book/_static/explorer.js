@@ -17,8 +17,17 @@
   const ink = () => getComputedStyle(root).color;
   const stepName = (step) => (step.k ? `top-${step.k}` : "all");
 
+  // The choices are kept in the address, so that they outlast Back and can be shared.
+  function remember(step) {
+    const address = new URL(location);
+    for (const select of form.querySelectorAll("select")) address.searchParams.set(select.name.toLowerCase(), select.value);
+    address.searchParams.set("edges", stepName(step));
+    history.replaceState(null, "", address);
+  }
+  const asked = new URLSearchParams(location.search);
+
   function offer(select, values, preferred) {
-    const before = select.value || preferred;
+    const before = select.value || asked.get(select.name.toLowerCase()) || preferred;
     if (values.join("\n") !== [...select.options].map((o) => o.value).join("\n")) {
       select.replaceChildren(...values.map((value) => new Option(value, value)));
       select.value = values.includes(before) ? before : values[0];
@@ -29,8 +38,8 @@
 
   function plot(element, traces, layout) {
     const clear = "rgba(0,0,0,0)";
-    const shared = { paper_bgcolor: clear, plot_bgcolor: clear, font: { color: ink(), size: 13 } };
-    Plotly.react(element, traces, { ...shared, ...layout }, { staticPlot: true, responsive: true });
+    const shared = { width: element.clientWidth, paper_bgcolor: clear, plot_bgcolor: clear, font: { color: ink(), size: 13 } };
+    Plotly.react(element, traces, { ...shared, ...layout }, { staticPlot: true });
   }
 
   function drawGraph(element, shown, weights, kept) {
@@ -52,7 +61,9 @@
       : { ...nodes, mode: "markers", marker: { size: places.map((_, node) => (node === centre ? 38 : 15)), color: shown.agreement,
           cmin: 0, cmax: 1, colorscale: [[0, "white"], [1, "#1a5276"]], opacity: 1, line: { color: "#888", width: 1 } } });
     const axis = { visible: false, ...(atoms ? {} : { range: [-1.6, 1.6] }) };
-    plot(element, traces, { height: 230, margin: { l: 0, r: 0, t: 0, b: 0 }, showlegend: false, annotations: labels,
+    const span = (values) => Math.max(...values) - Math.min(...values) + 1.5; // with room for the atoms at its ends
+    const height = atoms ? Math.min(Math.max(element.clientWidth * span(nodes.y) / span(nodes.x), 140), 380) : 230;
+    plot(element, traces, { height, margin: { l: 0, r: 0, t: 0, b: 0 }, showlegend: false, annotations: labels,
       xaxis: axis, yaxis: { ...axis, scaleanchor: "x" } });
   }
 
@@ -78,16 +89,19 @@
       `It scores ${step.scores[1].toFixed(3)} if its test graphs are thinned too. ${mean}`;
   }
 
-  function update() {
+  function update(event) {
     const scores = explored[offer(pick.Dataset, Object.keys(explored), "PPI")];
     const shown = scores[offer(pick.Score, Object.keys(scores))], states = Object.entries(shown.states);
     const layers = shown.states.trained.layers, layer = offer(pick.Layer, numbers(layers), "2") - 1;
     const head = offer(pick.Head, numbers(layers[layer])) - 1;
     pick.k.max = shown.steps.length - 1;
+    if (!event) pick.k.value = shown.steps.findIndex((step) => !step.k || stepName(step) === asked.get("edges")); // "all" is last
     const step = shown.steps[pick.k.value], keptIn = (state) => state.kept[step.k] ?? shown.edges.map(() => true);
     form.querySelector("b").textContent = pick.k.ariaValueText = stepName(step);
+    if (event?.type === "input") remember(step);
 
     const drawings = root.querySelector(".drawings");
+    drawings.classList.toggle("molecules", Boolean(shown.atoms));
     if (drawings.children.length !== states.length) {
       drawings.innerHTML = '<figure><figcaption></figcaption><div role="img"></div></figure>'.repeat(states.length);
     }
@@ -111,9 +125,8 @@
       ...Object.keys(measured[0]).map((name) => row("td", [name, ...measured.map((each) => each[name].toFixed(3))])));
   }
 
-  pick.k.value = pick.k.max = 100; // all edges, once `update` has set the true end
   form.addEventListener("input", update);
-  addEventListener("pageshow", update); // after Back, the browser may have restored other choices
+  addEventListener("resize", update);
   new MutationObserver(update).observe(document.documentElement, { attributeFilter: ["data-theme"] });
   update();
 })();

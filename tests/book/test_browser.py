@@ -16,6 +16,7 @@ from playwright.sync_api import expect, sync_playwright
 from support import ROOT
 
 from attncore.lab import site
+from attncore.lab.chapters import find_chapter
 
 pytestmark = pytest.mark.site
 
@@ -137,9 +138,16 @@ def test_the_map_lands_on_the_exhibit_whose_row_names_stay_in_view(visit):
     assert table.locator("td").first.bounding_box()["x"] >= 0
 
 
-def test_a_search_for_a_figure_finds_it_first(visit):
-    first = visit("search.html", "?q=Figure+5").locator("ul.search a").first
+@pytest.mark.parametrize("words", ["Figure+5", "Fig.+5", "fig5"])
+def test_a_search_for_a_figure_finds_it_first(visit, words):
+    first = visit("search.html", f"?q={words}").locator("ul.search a").first
     expect(first).to_have_attribute("href", re.compile(r"sparsify_ppi.html#"), timeout=30_000)
+
+
+@pytest.mark.parametrize(("words", "name"), [("bibtex", "about"), ("neighbor", "glossary")])
+def test_a_search_in_other_words_than_the_books(visit, words, name):
+    found = visit("search.html", f"?q={words}").locator(f"ul.search a[href*='{name}.html']")
+    expect(found.first).to_be_visible(timeout=30_000)
 
 
 def test_the_downloads_hold_the_pages_numbers(visit, folder):
@@ -147,6 +155,7 @@ def test_the_downloads_hold_the_pages_numbers(visit, folder):
     csv, latex = (folder / "book" / link.get_attribute("href") for link in links.all())
     cora = pd.read_csv(csv).iloc[0]
     assert (cora["row"], cora["paper"], round(cora["mean"], 3)) == ("Cora", 0.83, 0.826)
+    assert cora["paper_std"] == 0.007
     assert r"Cora & 0.826 $\pm$ 0.008" in latex.read_text()
     names = ZipFile(folder / "_static" / "attncore.zip").namelist()
     assert {"attncore/pyproject.toml", "attncore/attncore/metrics.py"} <= set(names)
@@ -163,13 +172,68 @@ def test_a_served_search_shows_its_results_with_no_error(browser, folder):
     assert errors == []
 
 
-def test_each_kind_of_download_is_saved_from_disk(visit, folder):
-    page = visit("book/static_attention.html")
-    for link in page.locator(".downloads a").all()[:3]:
+@pytest.mark.parametrize(
+    ("name", "ending"),
+    [
+        *(("static_attention", ending) for ending in ("csv", "tex", "svg", "ipynb")),
+        *(("guide/about", ending) for ending in ("md", "cff", "zip")),
+    ],
+)
+@pytest.mark.parametrize("from_disk", [True, False])
+def test_each_kind_of_download_is_saved(visit, folder, name, ending, from_disk):
+    page = visit(f"book/{name}.html")
+    with served(folder) as base:
+        if not from_disk:
+            page.goto(f"{base}book/{name}.html")
+        link = page.locator(f"main a[href$='.{ending}']").first
+        if ending in ("ipynb", "md"):
+            page.get_by_label("Download this page").click()
         with page.expect_download() as saved:
             link.click()
-        original = folder / "book" / link.get_attribute("href")
+        original = (folder / "book" / name).parent / link.get_attribute("href")
+        assert saved.value.suggested_filename == original.name
         assert saved.value.path().read_bytes() == original.read_bytes()
+
+
+def test_a_readers_report_leads_to_its_table_and_saves_its_notebook(visit, tmp_path):
+    notebook, html = site.run(find_chapter("sparsify_pubmed"), {"seeds": 3}, tmp_path)
+    page = visit(html)
+    expect(page.get_by_text("by a small margin.")).to_be_hidden()
+    page.get_by_role("link", name="See all").last.click()
+    expect(page.get_by_text("Table 4.", exact=True).last).to_be_in_viewport(timeout=30_000)
+    page.get_by_label("Download this page").click()
+    with page.expect_download() as saved:
+        page.get_by_role("link", name=".ipynb").click()
+    assert saved.value.path().read_bytes() == notebook.read_bytes()
+    page.get_by_text("It describes the published runs").click()
+    expect(page.get_by_text("by a small margin.")).to_be_visible()
+
+
+def test_on_a_phone_every_tables_verdicts_are_on_the_screen(visit):
+    for name in ("comparison", "when_attention_helps"):
+        headings = visit(f"book/{name}.html").get_by_role("columnheader", name="verdict").all()
+        boxes = [each.bounding_box() for each in headings]
+        assert boxes and all(box["x"] + box["width"] <= 390 for box in boxes)
+
+
+def test_the_explorers_choices_outlast_back_and_reload(visit):
+    page = visit("book/explorer.html")
+    chosen = {"Dataset": "Cora", "Score": "dot product", "Layer": "1", "Head": "3"}
+    for label, value in chosen.items():
+        page.locator("#explorer").get_by_label(label, exact=True).select_option(value)
+    page.get_by_label("Edges to keep").press("Home")
+    for leave in (page.reload, lambda: (visit("book/method.html"), page.go_back())):
+        leave()
+        for label, value in chosen.items():
+            expect(page.locator("#explorer").get_by_label(label, exact=True)).to_have_value(value)
+        expect(page.locator(".kept")).to_contain_text("Top-1 ")
+
+
+def test_a_molecule_fills_a_desktops_column(visit):
+    page = visit("book/explorer.html", "?dataset=CEP&score=nonsense")
+    page.set_viewport_size({"width": 1280, "height": 900})
+    picture = page.locator("#explorer figure svg").first
+    expect(picture).to_have_attribute("width", re.compile(r"^[6-9]\d\d"))
 
 
 def test_the_explorer_by_keyboard(visit):

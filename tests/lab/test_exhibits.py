@@ -7,6 +7,7 @@ from support import doctored, read_through
 import attncore
 from attncore.errors import UserError
 from attncore.lab.chapters import CHAPTERS, find_chapter
+from attncore.lab.claims import Effect
 from attncore.lab.exhibits import Means
 
 SMALL = {"datasets": "cora", "scores": "concat", "seeds": 3}
@@ -79,6 +80,30 @@ def test_a_table_names_its_metric_and_its_file_keeps_the_mark(tmp_path):
     assert "The score is MAE (lower is better) on CEP; ROC AUC on HIV." in table.markdown()
     saved = pd.read_csv(table.save(tmp_path / "a.csv")).set_index("row")["still_improving"]
     assert saved.to_dict() == {"CEP": True, "CEP, early stopping": False, "HIV": False}
+
+
+def test_a_file_keeps_the_papers_spread_and_other_peoples_scores_apart(study, tmp_path):
+    def saved(**source):
+        table = study.table(study.runs, "task", values="test", paper="table8", **source)
+        return pd.read_csv(table.save(tmp_path / "a.csv")).iloc[0], table.frame
+
+    assert saved()[0][["paper", "paper_std"]].tolist() == [0.83, 0.007]
+    row, exported = saved(source="others")
+    assert row[["others", "others_std"]].tolist() == [0.83, 0.007]
+    assert pd.isna(row["paper"]) and exported["paper"].isna().all()
+
+
+def test_the_small_print_names_only_the_exhibits_own_runs():
+    study = doctored("test_performance", datasets="cora,ppi")
+    cora, means = study.runs.query("task == 'Cora'"), pd.DataFrame({"mean": [0.8]})
+    assert study.table(means, runs=cora).small_print().endswith("`cpu` profile. Seeds: 100.")
+    assert "PPI" not in study.table(means).small_print()
+    assert "3 to 10 for PPI;" in study.exhibit("table8").small_print()
+
+
+def test_an_interval_that_only_just_holds_zero_keeps_its_minus_sign(study):
+    table = study.intervals({"a": {"b": Effect(0.004, -0.0002, 0.008, runs=3)}}, caption="")
+    assert "| +0.004<br><small>(-0.000 to +0.008)" in table.markdown()
 
 
 def test_a_file_explains_rows_that_are_named_by_an_id(study, tmp_path):
