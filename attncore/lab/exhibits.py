@@ -121,8 +121,11 @@ class Exhibit:
         if found := self.comparisons():
             metadata[COMPARED] = self.caption or "The claims' verdicts.", found
         display({"text/markdown": self.markdown()}, metadata=metadata, raw=True)
-        # A table of means or intervals has the book's values in its cells. Any other follows whole.
-        book = self.published() if self.draw or type(self) is Exhibit else None
+        # A table of means or intervals has the book's values in its cells. Any other is followed
+        # by the book's, unless `study.exhibit` fetched it by name for some other page.
+        book = (
+            None if self.name or (isinstance(self, Cells) and not self.draw) else self.published()
+        )
         if book and markup.csv(book.numbers) != markup.csv(self.numbers):
             display(replace(book, caption="**Published:** the same, from the book's runs."))
 

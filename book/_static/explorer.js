@@ -62,7 +62,7 @@
           cmin: 0, cmax: 1, colorscale: [[0, "white"], [1, "#1a5276"]], opacity: 1, line: { color: "#888", width: 1 } } });
     const axis = { visible: false, ...(atoms ? {} : { range: [-1.6, 1.6] }) };
     const span = (values) => Math.max(...values) - Math.min(...values) + 1.5; // with room for the atoms at its ends
-    const height = atoms ? Math.min(Math.max(element.clientWidth * span(nodes.y) / span(nodes.x), 140), 380) : 230;
+    const height = atoms ? Math.min(Math.max(element.clientWidth * span(nodes.y) / span(nodes.x), 140), 300) : 230;
     plot(element, traces, { height, margin: { l: 0, r: 0, t: 0, b: 0 }, showlegend: false, annotations: labels,
       xaxis: axis, yaxis: { ...axis, scaleanchor: "x" } });
   }

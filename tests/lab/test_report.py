@@ -1,8 +1,11 @@
 """A reader's run of one of the book's chapters, on published records whose scores we set."""
 
+from dataclasses import replace
+
 import nbformat
 import pytest
 from IPython.core.interactiveshell import InteractiveShell
+from IPython.display import display
 from IPython.utils.capture import capture_output
 from support import doctored
 
@@ -29,7 +32,8 @@ def reported(chapter, change=None, **parameters):
                 study.introduce()
             for tag in cell.metadata.get("tags", []):
                 if tag.startswith("exhibit:"):
-                    study.exhibit(tag.removeprefix("exhibit:"))._ipython_display_()
+                    exhibit = study.exhibit(tag.removeprefix("exhibit:"))
+                    replace(exhibit, name="")._ipython_display_()
         cell.outputs = [
             nbformat.from_dict({"data": each.data, "metadata": each.metadata or {}})
             for each in shown.outputs
@@ -68,6 +72,9 @@ def test_a_figure_is_followed_by_the_published_one_if_it_differs():
         return sum("image/png" in each.data for c in cells for each in c.get("outputs", []))
 
     assert (pictures(datasets="ppi"), pictures(datasets="ppi", seeds=2)) == (1, 2)
+    with capture_output() as shown:
+        display(doctored("test_performance", datasets="ppi", seeds=2).exhibit("table8_curves"))
+    assert sum("image/png" in each.data for each in shown.outputs) == 1
 
 
 def test_a_diverged_cell_comes_first():
