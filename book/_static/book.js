@@ -4,7 +4,7 @@ document.addEventListener("click", (event) => event.target.closest("dialog a[hre
 // Search fetches each page for its excerpt, which a site that is opened as files may not do.
 DOCUMENTATION_OPTIONS.SHOW_SEARCH_SUMMARY = location.protocol !== "file:";
 
-addEventListener("DOMContentLoaded", () => {
+document.addEventListener("DOMContentLoaded", () => {
   if (typeof Search === "undefined") return;
   // A result that lands on an anchor has no excerpt, and Sphinx would fail to add that to the page.
   const excerpt = Search.makeSearchSummary;
@@ -20,7 +20,7 @@ addEventListener("DOMContentLoaded", () => {
 });
 
 // On a phone a wide table scrolls, so its verdicts go next to the rows' names.
-addEventListener("DOMContentLoaded", () => {
+document.addEventListener("DOMContentLoaded", () => {
   if (!matchMedia("(max-width: 600px)").matches) return;
   for (const table of document.querySelectorAll(".bd-article table.table:has(thead)")) {
     const column = [...table.rows[0].cells].findIndex((cell) => /^(verdict|outcome)$/i.test(cell.textContent.trim()));

@@ -126,7 +126,7 @@
   }
 
   form.addEventListener("input", update);
-  addEventListener("resize", update);
+  new ResizeObserver(update).observe(form);
   new MutationObserver(update).observe(document.documentElement, { attributeFilter: ["data-theme"] });
   update();
 })();
