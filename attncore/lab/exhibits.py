@@ -126,7 +126,7 @@ class Exhibit:
         book = (
             None if self.name or (isinstance(self, Cells) and not self.draw) else self.published()
         )
-        if book and markup.csv(book.numbers) != markup.csv(self.numbers):
+        if book and len(self.numbers) and markup.csv(book.numbers) != markup.csv(self.numbers):
             display(replace(book, caption="**Published:** the same, from the book's runs."))
 
     def _file(self, form: str, per_seed: bool = False) -> bytes:

@@ -47,7 +47,7 @@ def _summary(cells: list[NotebookNode], chapter: str) -> list[str]:
             if moved := sorted((c for c in found if c.shift), key=lambda c: -c.shift):
                 tables.append((moved[0].shift, f"{caption}{link}\n\n{_table(moved)}"))
     if not seen:
-        return ["The book has no number or verdict to set beside these."]
+        return ["No mean or claim here pairs with one of the book's, so there is nothing to rank."]
     tables.sort(key=lambda each: -each[0])
     differing = sum(each.shift > 0 for each in seen)
     count = f"You differ from the book in {differing:,} of {counted(len(seen), 'shared result')}."
