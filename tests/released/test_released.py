@@ -27,7 +27,10 @@ def test_the_same_records_export_the_same_numbers():
     released = set(EXPORT.index.unique(0))
     chapters = [c for c in CHAPTERS if released & set(find_chapter(c).exhibits)]
     chapters.remove("introduction")  # which repeats the others' numbers, slowly
-    studies = [doctored(chapter, keep=lambda spec: spec.key in KEYS) for chapter in chapters]
+    seeds = {"sparsify_pubmed": {"seeds": 20}}  # as released; it now plans 100
+    studies = [
+        doctored(c, keep=lambda spec: spec.key in KEYS, **seeds.get(c, {})) for c in chapters
+    ]
     found = export.table(studies).set_index(["exhibit", "row", "column"]).sort_index()
     expected = EXPORT.drop(find_chapter("introduction").exhibits, level=0, errors="ignore")
     assert found.index.is_unique
