@@ -18,7 +18,7 @@ from attncore.lab import cells
 from attncore.lab.chapters import CHAPTERS, Chapter, find_chapter, specs_of
 from attncore.lab.claims import Check, Claim, Effect
 from attncore.lab.evidence import Judgement, evidence
-from attncore.lab.exhibits import GLUED, UNMET, Digits, Exhibit, Intervals, Means
+from attncore.lab.exhibits import CHANGED, GLUED, UNMET, Digits, Exhibit, Intervals, Means
 from attncore.lab.frames import AXES, RESULTS, Frames
 from attncore.lab.notebooks import exhibit_names
 from attncore.lab.paper import joined, name
@@ -141,21 +141,21 @@ class Study(Frames):
 
     def introduce(self) -> None:
         """Say which parameters differ from the published ones, and how many runs are missing."""
-        if self.chapter.published and (changes := self.parameters.changes):
+        if self._published:
+            changes = self.parameters.changes
             spelt = {k: joined(*map(str, v)) for k, v in changes.items() if isinstance(v, tuple)}
             listed = "".join(f"- `{k}`: {plain(v)}\n" for k, v in (changes | spelt).items())
             self._show(
                 f"**This is your own run of the chapter.** You changed:\n\n{listed}\n"
-                "Its tables, figures and verdicts are yours, and *published* marks the book's "
-                "value. The prose was written for the published runs. A note follows each passage "
-                "that your runs do not bear out. In a sweep, its numbers are means over all points."
+                "The tables, figures and verdicts are yours, and *published* marks the book's. "
+                "The book's text is about its own runs.",
+                metadata={CHANGED: True},
             )
         found, planned = len(self.records), self.plan["key"].nunique()
         if found < planned:
             self._show(
                 f"**Unfinished:** {found:,} of the {planned:,} runs planned so far have a record, "
-                f"and this page shows only those. `attncore train {self.chapter.name}` makes the "
-                "rest."
+                "and this page shows only those. `attncore train` makes the rest."
             )
 
     def glue(self, form: str = ".3f", /, **values: object) -> None:
@@ -172,10 +172,9 @@ class Study(Frames):
         parts = list(condition) if isinstance(condition, Iterable) else [condition]
         if not (parts and all(parts)):
             self.unmet.append(statement)
-            words = (
-                f"> **Written for the published runs.** These runs do not show that {statement}."
-            )
-            self._show(words, metadata={UNMET: statement})
+            if not self._published:  # or else the prose is not about these runs
+                words = f"> **These runs do not show that {statement}.**"
+                self._show(words, metadata={UNMET: statement})
 
     def table(
         self,
@@ -188,6 +187,7 @@ class Study(Frames):
         paper: str | None = None,
         digits: Digits = 3,
         body: str = "",
+        runs: pd.DataFrame | None = None,
         **layout: Any,
     ) -> Exhibit:
         """Mean ± standard deviation over the runs in each cell; without ``rows``, the frame as is.
@@ -199,20 +199,28 @@ class Study(Frames):
             paper: the table in ``book/paper_values.toml`` whose values stand beside ours.
             digits: a number; a dict by row or column, with ``""`` for the rest; or a function.
             body: Markdown to show in place of the table.
+            runs: the runs behind it, if ``frame`` has lost their column ``key``.
             layout: ``source``, ``unit``, ``widest`` and ``meanings``, as in ``Means``.
         """
         shared: Any = {"published": partial(self._as_published, caption), "digits": digits}
         if rows is None:
-            small_print = partial(self._small_print, frame)
+            small_print = partial(self._small_print, frame, runs)
             return Exhibit(caption, _flat(frame), small_print, body=body, **shared)
         placed = cells.place(frame, rows, columns, values)
-        numbers, small_print = cells.summarise(placed, paper), partial(self._small_print, placed)
+        numbers = cells.summarise(placed, paper)
+        small_print = partial(self._small_print, placed, runs)
         if layout.get("unit") == "":  # each value is counted once, however many rows repeat it
             numbers["std"] = float("nan")
         return Means(caption, numbers, small_print, body=body, values=placed, **shared, **layout)
 
-    def intervals(self, effects: Mapping[str, Mapping[str, Effect]], *, caption: str) -> Exhibit:
-        """A table of effects, given by row and then by column."""
+    def intervals(
+        self,
+        effects: Mapping[str, Mapping[str, Effect]],
+        *,
+        caption: str,
+        runs: pd.DataFrame | None = None,
+    ) -> Exhibit:
+        """A table of effects, given by row and then by column, which come from ``runs``."""
         rows = [
             (row, column, e.mean, e.low, e.high, e.runs, e.obstacle)
             for row, found in effects.items()
@@ -220,7 +228,7 @@ class Study(Frames):
         ]
         columns = ["row", "column", "mean", "low", "high", "runs", "obstacle"]
         numbers = pd.DataFrame(rows, columns=columns)
-        small_print = partial(self._small_print, numbers)
+        small_print = partial(self._small_print, numbers, runs)
         return Intervals(caption, numbers, small_print, partial(self._as_published, caption))
 
     def figure(
@@ -241,7 +249,8 @@ class Study(Frames):
                 rows = rows.assign(score=rows["score"].map(name)) if "score" in rows else rows
                 table = replace(table, numbers=rows)
             of = table
-        return replace(of, caption=caption, draw=draw if len(of.frame) else None, alt=alt)
+        draw, published = draw if len(of.frame) else None, partial(self._as_published, caption)
+        return replace(of, caption=caption, draw=draw, alt=alt, published=published)
 
     def judge(self) -> list[Judgement]:
         """The verdict on each of the chapter's claims that these runs can test."""
@@ -322,10 +331,12 @@ class Study(Frames):
         model, graphs, kept = weights.restore(record, self.parameters.device)
         return model, pyg.to_data(graphs, kept)
 
-    def _small_print(self, shown: pd.DataFrame) -> str:
+    def _small_print(self, shown: pd.DataFrame, runs: pd.DataFrame | None) -> str:
         """Rows may come from a study ``beside`` this one, which then describes their runs."""
+        shown = shown if runs is None else runs
         keys, studies = set(shown.get("key", ())), [self, *filter(None, self._others.values())]
-        return provenance(max(studies, key=lambda each: len(keys & set(each.records))), shown)
+        home = max(studies, key=lambda each: len(keys & set(each.records)))
+        return provenance(home, shown, with_departures=home.chapter.published)
 
     def _show(self, text: str, kind: str = "text/markdown", metadata: Any = None) -> None:
         if self._shown:
@@ -357,8 +368,10 @@ class Study(Frames):
         return None
 
     def _as_published(self, caption: str) -> Exhibit | None:
+        """The book's exhibit of that caption, or of that number, such as ``**Figure 6.**``."""
         found = self._published.exhibits() if self._published and caption else []
-        return next((each for each in found if each.caption == caption), None)
+        start = caption.partition(".** ")[0]
+        return next((each for each in found if each.caption.partition(".** ")[0] == start), None)
 
 
 def _draw_later(draw: Drawing, variables: dict[str, Any], then: dict[str, Any]) -> Any:
