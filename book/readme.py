@@ -1,4 +1,4 @@
-"""Copy the first page's findings into the README. `make chapters` runs this."""
+"""Copy the first page's opening into the README. `make chapters` runs this."""
 
 import re
 from pathlib import Path
@@ -12,22 +12,16 @@ README, FIGURE = BOOK.parent / "README.md", BOOK / "_static" / "overview.svg"
 
 
 def generated() -> dict[Path, str]:
-    """The page's answer, its first picture, and each section before the table of verdicts."""
+    """The page's opening, after its title and first paragraph, and its first picture."""
     cells = nbformat.read(BOOK / "introduction.ipynb", 4).cells
-    prose = [cell.source for cell in cells if cell.cell_type == "markdown"]
-    answer = prose[0].split("\n\n", 2)[2]  # after the title and the question
-    sections = "\n\n".join(prose).partition("\n## Did the paper's claims")[0].split("\n## ")[1:]
-    findings = [
-        f"- **{title}.** {' '.join(words.split())}"
-        for title, _, words in (section.partition("\n") for section in sections)
-    ]
+    opening = cells[0].source.split("\n\n", 2)[2]
     image, *_, notes = next(
         cell.outputs
         for cell in cells
         if any("image/png" in o.data for o in cell.get("outputs", []))
     )
     picture = f"![{image.metadata['image/png']['alt']}](book/_static/{FIGURE.name})"
-    results = re.sub(r"</?data[^>]*>", "", "\n\n".join([answer, picture, *findings]))
+    results = re.sub(r"</?data[^>]*>", "", "\n\n".join([opening, picture]))
     results = re.sub(r"\]\(#[\w-]+\)", "](introduction.ipynb)", results)
     results = re.sub(r"\]\((?!book/)([\w/]+\.(?:ipynb|md))[^)]*\)", r"](book/\1)", results)
     before, rest = README.read_text("utf-8").split("## Results\n")

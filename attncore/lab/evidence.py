@@ -63,7 +63,7 @@ def _compared(yours: Judgement, book: Judgement) -> Comparison:
 def _told(found: Judgement, published: Judgement | None) -> str:
     claim = found.claim
     tally = Counter(check.outcome for check in found.checks).most_common()
-    words = [f"{found.badge}: {claim.statement}"]
+    words = [f'<span id="claim-{found.name}"></span>{found.badge}: {claim.statement}']
     if published:
         same = "also " if published.verdict == found.verdict else ""
         words.append(f"The published verdict is {same}*{published.verdict}*.")

@@ -84,12 +84,17 @@ def fill_prose(notebook: NotebookNode) -> None:
 
 
 def linked(markdown: str) -> str:
-    """Points a link such as ``light_gat.ipynb#table5`` at that exhibit's anchor."""
+    """Points a link such as ``light_gat.ipynb#table5`` at that exhibit's anchor.
+
+    One to a claim, as ``#claim-costs_fall``, becomes HTML, since Sphinx does not know its anchor.
+    """
 
     def target(link: re.Match[str]) -> str:
         known = link[1] in CHAPTERS and link[2] in find_chapter(link[1]).exhibits
         return f"](#{link[1]}-{link[2]})" if known else link[0]
 
+    to_claim = r"\[([^]]+)\]\((\w+)\.ipynb(#claim-\w+)\)"
+    markdown = re.sub(to_claim, r'<a href="\2.html\3">\1</a>', markdown)
     return re.sub(r"\]\((?:\.\./)?(\w+)\.ipynb#(\w+)\)", target, markdown)
 
 

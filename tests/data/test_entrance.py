@@ -90,7 +90,12 @@ def test_hints_settle_what_has_two_readings():
 def test_any_container_gives_the_same_graphs():
     graphs = [ring(torch.tensor([i % 3]), edge_attr=NODES[:, None] * i) for i in range(15)]
     batches = list(DataLoader(graphs, batch_size=4))
-    forms = [iter(graphs), Batch.from_data_list(graphs), DataLoader(graphs, 4, shuffle=True), batches]
+    forms = [
+        iter(graphs),
+        Batch.from_data_list(graphs),
+        DataLoader(graphs, 4, shuffle=True),
+        batches,
+    ]
     assert {read(each).fingerprint for each in forms} == {read(graphs).fingerprint}
     weighted = ring(NODES % 3, edge_weight=NODES / 2)
     assert read(ToSparseTensor()(weighted.clone())).fingerprint == read(weighted).fingerprint
