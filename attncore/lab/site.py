@@ -1,5 +1,6 @@
 """Execute chapters with papermill, and make HTML of them. The sources are never changed."""
 
+import json
 import os
 import re
 import shutil
