@@ -86,6 +86,9 @@ def audit(
     from attncore.training.models import choose_device
 
     choose_device(device)
+    for path in filter(None, (edges, nodes, smiles)):
+        if path.resolve() in [(out / name).resolve() for name in first_look.FILES]:
+            raise UserError(f"the results would overwrite {path}; choose another --out")
     check_unclaimed(out, first_look.FILES[: 2 if smiles else None])
     if example:
         check_output(out)

@@ -88,8 +88,9 @@ def test_verify_agrees(cli, line):
 
 @pytest.mark.parametrize("line", [line for line in commands("audit") if "--example" in line][:1])
 def test_the_example_audit_gives_an_answer(cli, line):
-    status, out, _ = cli(*shlex.split(line), "--seeds=1", "--epochs=2")
-    assert status == 0 and out.startswith("Does attention help? ") and "report.html" in out
+    status, out, _ = cli(*shlex.split(line), "--seeds=1", "--trials=1", "--epochs=2")
+    assert status == 0 and out.startswith("The task is") and "\nDoes attention help? " in out
+    assert "report.html" in out
 
 
 def test_every_command_of_the_program_has_an_example():

@@ -46,7 +46,7 @@ def test_a_graphs_one_file_sparsified_to_an_undirected_share(cli, inline, tmp_pa
         ("--example --share 20", "from 0 to 1"),
         ("--example --share nan", "from 0 to 1"),
         ("--example --delimiter ab", "one character"),
-        ("--example --id class", "--id and --label"),
+        ("--example --id class", "--label cannot also be given as --id"),
         ("--example --ignore kind --ignore size", "no column 'size'"),
     ],
 )

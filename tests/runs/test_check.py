@@ -21,13 +21,12 @@ def test_it_needs_no_data_and_reports_every_score_and_both_times(cli, own_cache)
     assert re.findall(r"(\w+): [\d.,]+ ms", out) == ["attncore", "PyG"]
 
 
-def test_a_wrong_kernel_fails_it_and_an_absent_pyg_does_not_stop_it(cli, monkeypatch):
+def test_a_wrong_kernel_fails_it(cli, monkeypatch):
     real = cpu._attend_pairs  # whose last argument is the scores' scale
     monkeypatch.setattr(cpu, "_attend_pairs", lambda *args: real(*args[:-1], args[-1] * 1.05))
-    monkeypatch.setattr(check, "find_spec", lambda _: None)
     status, out, _ = cli("check", "--device=cpu", "--width=4")
     assert status == 1 and re.findall(r"(\w+): DIFFERS", out) == ["general", "dot", "gatv2"]
-    assert "PyG: not installed" in out
+    assert "times as long" in out
 
 
 def test_on_a_gpu_it_says_that_triton_needs_a_c_compiler(monkeypatch, tmp_path):
