@@ -39,12 +39,14 @@ def advice(result: Any) -> list[str]:
     row = result.table.set_index("model").loc[model]
     why = {
         "helps": "it wins",
+        "hurts": "it wins",
         "unclear": "it leads on validation and on the test items, though not clearly"
         if model == found.model
         else "attention has not been shown to beat it",
     }.get(found.verdict, "attention does not beat it by enough to matter")
     why = why if found.model and found.rival else "it is best on validation"
-    use = f"Use {model} ({recipe(row)}): {why}. result.predict() gives its predictions."
+    use = f"Use {model} ({recipe(row)}): {why}."
+    use += " result.predict() gives its predictions." if result.items else ""
     unsettled = found.verdict == "unclear" and found.model and found.rival
     return [use, _to_settle(result, found)] if unsettled else [use]
 

@@ -128,7 +128,7 @@ def audit(
         metric=metric,
         **shared,
     )
-    result = replace(result, arguments={})  # its advice is to call `compare`, with a full search
+    result = replace(result, arguments={}, items=None)  # advise nothing that needs this object
     wanted = thinning.EdgesToKeep((k or 1) if share is None else None, share, undirected)
     thinned = thinning.thin(dataset, wanted, epochs=space.epochs, metric=result.metric, **shared)
     with scratch_folder() as made:

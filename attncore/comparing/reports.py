@@ -12,10 +12,10 @@ from attncore.files import write_whole
 from attncore.probing import rendering
 
 _AGAINST_RIVAL = {
-    "helps": "better",
-    "hurts": "worse",
-    "equivalent": "as good",
-    "unclear": "unclear",
+    "helps": "better than",
+    "hurts": "worse than",
+    "equivalent": "as good as",
+    "unclear": "unclear against",
 }
 
 
@@ -56,8 +56,7 @@ def grid(result: Any) -> pd.DataFrame:
             f"{result.metric} ({way} is better)": " ± ".join(
                 answers.number(result, each) for each in (row.mean, row.std)
             ),
-            "rival": row.rival or "–",
-            "against it": _AGAINST_RIVAL[row.verdict],
+            "against a rival": f"{_AGAINST_RIVAL[row.verdict]} {row.rival}" if row.rival else "–",
             "gain (95% interval)": answers.shown(result, row),
             "parameters": f"{row.parameters:,}",
         }

@@ -32,7 +32,7 @@ class Dataset:
     splits: int | None = None  # how many its masks give, which seeds take in turn; None if drawn
     metric: str = ""  # by which to compare models on it, if not its task's usual one
     generated: bool = False  # each seed draws another graph, so its splits share nothing
-    # For people: the names of its "classes", "features", "edge features", "items" and "masks".
+    # For people: its "label", "classes", "features", "edge features", "items" and "masks" by name.
     names: dict[str, list[Any]] = field(default_factory=dict)
     notes: Sequence[str] = ()  # on how a user's data were read
 

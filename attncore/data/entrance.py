@@ -61,6 +61,7 @@ def dataset(title: str, data: Any, hints: Hints | None = None) -> Dataset:
     notes = [*_unlabelled(values, labels, parts), *filled, *edge_notes, *_unread(first)]
     notes += _text(first, "notes")
     names = {
+        "label": [str(first.label_name)] if "label_name" in first else [],
         "classes": _class_names(labels, _text(first, "class_names")),
         "features": _text(first, "feature_names"),
         "edge features": _text(first, "edge_feature_names") or list(graphs.edge_columns),

@@ -1,5 +1,6 @@
 """Sentences that say how a dataset was read."""
 
+import re
 from collections.abc import Sequence
 
 import numpy as np
@@ -39,13 +40,14 @@ def _task(dataset: Dataset, graphs: Graphs, metric: str) -> str:
         detail = "by class: " + _listed(
             [f"{n} ({c:,})" for n, c in zip(names, counts, strict=False)]
         )
+    what += "".join(f" (in {name!r})" for name in dataset.names.get("label", ()))
     return f"The task is {what}, scored by {metric}. {which}, {detail}."
 
 
 def _features(dataset: Dataset, graphs: Graphs) -> str:
     constant = graphs.x.shape[1] - int((graphs.x.max(axis=0) != graphs.x.min(axis=0)).sum())
     found = f"Each node has {counted(graphs.x.shape[1], 'feature')}"
-    found += f" ({_listed(names)})" if (names := dataset.names.get("features")) else ""
+    found += _made_from(dataset.names.get("features"))
     found += f", of which the arms drop {constant:,} as constant" if constant else ""
     return f"{found}. The arms get each by its ranks, so units do not matter."
 
@@ -61,7 +63,7 @@ def _edges(dataset: Dataset, graphs: Graphs) -> str:
         )
     if graphs.edge_attr is None:
         return f"{found}. They have no features."
-    names = f" ({_listed(names)})" if (names := dataset.names.get("edge features")) else ""
+    names = _made_from(dataset.names.get("edge features"))
     return f"{found}. Each has {counted(graphs.edge_attr.shape[1], 'feature')}{names}."
 
 
@@ -86,6 +88,12 @@ def _split(dataset: Dataset, graphs: Graphs) -> str:
     if parted := len(np.intersect1d(trained, tested)):
         return f"{found}, but the masks put {parted:,} in both training and test."
     return f"{found}, and never both trained and tested on."
+
+
+def _made_from(features: Sequence[str] | None) -> str:
+    """Each column once, although it may have become ``colour=red``, ``x[0]`` and more."""
+    columns = dict.fromkeys(re.sub(r"(?<=.)(=.*|\[\d+\])$", "", name) for name in features or ())
+    return f" (from {_listed(list(columns))})" if columns else ""
 
 
 def _listed(names: Sequence[object]) -> str:

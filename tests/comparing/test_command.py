@@ -150,7 +150,7 @@ def test_the_command_is_read_and_compare_with_its_flags(cli, inline, tmp_path, m
     words = "--nodes n.csv --edges e.csv --label late --group firm --models mine.py:net --out out"
     words = ["audit", *words.split(), "--metric=average precision", "--jobs=1", "--seeds=2"]
     status, out, _ = cli(*words, "--trials=1", "--epochs=2")
-    assert status == 0 and "30 groups" in out and "(paid, day)" in out
+    assert status == 0 and "30 groups" in out and "(from paid, day)" in out
     data = attncore.datasets.read("n.csv", "e.csv", label="late", group="firm")
     options = {"metric": "average precision", "arms": ["general"], "splits": 2, "trials": 1}
     result, summary = attncore.compare(data, epochs=2, **options), Path("out/summary.json")
