@@ -126,9 +126,8 @@ def _numbers(name: str, values: Any) -> Array:
     if isinstance(values, list | tuple) and values and torch.is_tensor(values[0]):
         return np.stack([_numbers(name, each) for each in values])
     try:
-        return np.array(
-            values.detach().cpu().double() if torch.is_tensor(values) else values, float
-        )
+        plain = values.detach().cpu().double().numpy() if torch.is_tensor(values) else values
+        return np.array(plain, float)
     except (TypeError, ValueError) as error:
         raise UserError(f"{name} must be an array of numbers: {error}") from error
 
