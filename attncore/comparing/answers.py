@@ -15,6 +15,7 @@ _ANSWERS = {
     "hurts": "No: a network without attention does better here.",
     "unclear": "Not clearly.",
 }
+_NO_GAIN = "Not by enough to matter, though whether it does harm is unclear."
 
 
 def answer(result: Any) -> list[str]:
@@ -23,8 +24,9 @@ def answer(result: Any) -> list[str]:
     if not (found.model and found.rival):
         side = "without" if found.model else "with"
         return [*leaks, f"There is no verdict, since no model {side} attention was trained."]
+    too_small = found.verdict == "unclear" and found.high <= result.margin_over(found.rival)
     sentences = [
-        _ANSWERS[found.verdict],
+        _NO_GAIN if too_small else _ANSWERS[found.verdict],
         _bound(result, found),
         f"The model with attention that is best on validation ({found.model}) gains "
         f"{shown(result, found)} in {result.metric} over the best without ({found.rival}).",

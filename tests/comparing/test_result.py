@@ -64,6 +64,12 @@ def test_every_answer_states_its_bound_and_the_model_to_use():
     assert [each.advice[0][:8] for each in (tie, loss)] == ["Use max "] * 2 and len(tie.advice) == 1
 
 
+def test_a_gain_can_be_ruled_out_while_a_loss_is_not():
+    found = result({"max": 0.8, "gatv2": 0.796}, items=0.002)
+    assert found.verdict == "unclear" and found.answer[0].startswith("Not by enough to matter")
+    assert result({"max": 0.8, "gatv2": 0.804}, items=0.002).answer[0].startswith("Not clearly")
+
+
 def test_an_unclear_answer_says_whether_runs_or_labels_would_settle_it():
     scores = {"mean": 0.8, "general": 0.81}
     by_luck, by_items = result(scores, luck=0.015), result(scores, items=0.01)
