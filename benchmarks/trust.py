@@ -26,8 +26,7 @@ from torch import Tensor, nn
 from torch_geometric.data import Data
 from torch_geometric.nn import TransformerConv
 
-from attncore.comparing import first_look
-from attncore.comparing.recipes import SPACES
+from attncore.comparing.recipes import SMALL_ARMS, SPACES, small_space
 from attncore.comparing.result import Comparison
 from attncore.comparing.search import Search, search_for
 from attncore.runs.store import Store
@@ -89,8 +88,8 @@ def finished(search: Search) -> Comparison:
 
 def verdicts(data: Data) -> Rows:
     """The answer of ``attncore audit`` at its defaults."""
-    search = search_for(data, arms=first_look.ARMS, splits=5, trials=4)
-    result = finished(replace(search, space=first_look.small_space(search.graphs(0))))
+    search = search_for(data, arms=SMALL_ARMS, splits=5, trials=4)
+    result = finished(replace(search, space=small_space(search.graphs(0))))
     yield asdict(result.headline())
 
 

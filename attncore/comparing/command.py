@@ -11,7 +11,6 @@ from typer import Option
 from attncore.errors import UserError
 
 _HOLD_BOTH = {"graphml", "gml", "npz", "xlsx", "xlsm"}  # edges and nodes
-_MOST_SEEDS = 1000
 _ABOUT_EXAMPLE = "The example is a lookup, which is made for attention; your own data may not be."
 
 
@@ -53,7 +52,7 @@ def audit(
         list[str] | None, Option(metavar="FILE.py:NAME", help="A model of your own to add.")
     ] = None,
     metric: Annotated[str | None, Option(help="In place of the task's usual one.")] = None,
-    seeds: Annotated[int, Option(min=1, max=_MOST_SEEDS, help="Splits to train on.")] = 5,
+    seeds: Annotated[int, Option(min=1, max=1000, help="Splits to train on.")] = 5,
     trials: Annotated[int, Option(min=1, max=100, help="Of each model's search.")] = 4,
     k: Annotated[int | None, Option("--k", min=1, help="The k of top-k; 1 by default.")] = None,
     share: Annotated[float | None, Option(help="In place of --k, the share to keep.")] = None,
@@ -76,8 +75,10 @@ def audit(
     if share is not None and not 0 <= share <= 1:
         raise UserError(f"--share must be a number from 0 to 1, such as 0.2, not {share:g}")
 
-    from attncore.comparing import first_look, thinning
+    from attncore.comparing.audit_files import FILES, write
     from attncore.comparing.compare import compare
+    from attncore.comparing.recipes import SMALL_ARMS, small_space
+    from attncore.comparing.sparsifying import sparsified
     from attncore.data import catalog, entrance
     from attncore.data.own.example import LABEL, write_example
     from attncore.data.own.load import read
@@ -87,9 +88,9 @@ def audit(
 
     choose_device(device)
     for path in filter(None, (edges, nodes, smiles)):
-        if path.resolve() in [(out / name).resolve() for name in first_look.FILES]:
+        if path.resolve() in [(out / name).resolve() for name in FILES]:
             raise UserError(f"the results would overwrite {path}; choose another --out")
-    check_unclaimed(out, first_look.FILES[: 2 if smiles else None])
+    check_unclaimed(out, FILES[: 2 if smiles else None])
     if example:
         check_output(out)
         with scratch_folder() as made:
@@ -117,26 +118,23 @@ def audit(
         raise UserError(as_flags(str(error))) from error
     dataset = replace(dataset, notes=list(map(as_flags, dataset.notes)))
     check_output(out)
-    space = first_look.small_space(catalog.load(dataset), epochs)
+    space, own = small_space(catalog.load(dataset)), models and ",".join(models)
     shared: dict[str, Any] = {"splits": seeds, "device": device, "jobs": jobs}
+    shared["epochs"] = epochs or space.epochs
     result = compare(
-        dataset,
-        models and ",".join(models),
-        arms=first_look.ARMS,
-        trials=trials,
-        space=space,
-        metric=metric,
-        **shared,
+        dataset, own, arms=SMALL_ARMS, trials=trials, space=space, metric=metric, **shared
     )
-    result = replace(result, arguments={}, items=None)  # advise nothing that needs this object
-    wanted = thinning.EdgesToKeep((k or 1) if share is None else None, share, undirected)
-    thinned = thinning.thin(dataset, wanted, epochs=space.epochs, metric=result.metric, **shared)
+    result = replace(result, arguments={}, predictor=None)  # advise nothing that needs this object
+    k = (k or 1) if share is None else None
+    sparse = sparsified(
+        dataset, k=k, share=share, undirected=undirected, metric=result.metric, **shared
+    )
     with scratch_folder() as made:
-        first_look.write(dataset, result, thinned, made, example)
+        write(dataset, result, sparse, made, example)
         written = deliver(made, out)
     print(result, *[f"Note: {_ABOUT_EXAMPLE}"] * example, sep="\n")
     print(*(f"Wrote {path}" for path in written), sep="\n")
-    for path in (out / name for name in first_look.FILES):
+    for path in (out / name for name in FILES):
         if path.exists() and path not in written:
             print(f"Note: {path} is not from this audit, and is left as it was.", file=sys.stderr)
     return 0

@@ -11,7 +11,7 @@ from pydantic import Field, StrictBool, ValidationError
 from pydantic.dataclasses import dataclass
 
 from attncore.comparing.leakage import leak_sentences, leaks_in
-from attncore.comparing.predictions import Items
+from attncore.comparing.predictions import Predictor
 from attncore.comparing.recipes import Space
 from attncore.comparing.result import Comparison
 from attncore.comparing.search import Search, data_spec, search_for
@@ -29,7 +29,9 @@ _Few = Annotated[Count, Field(le=1000)]
 
 
 @dataclass(frozen=True)
-class _Numbers:
+class _Checked:
+    """The arguments that have a range. Any others that it is given are passed over."""
+
     splits: _Few = 1
     trials: _Few = 1
     epochs: Count | None = None
@@ -68,16 +70,18 @@ def compare(
     Args:
         data: a PyG ``Data``, or a list, batch, dataset or loader of them; a built-in name; or
             ``file.py:name``. Masks are used as given. Without any, the runs test five folds.
-        models: ``{"label": factory}``, added to the built-in arms. ``factory(in_channels,
-            out_channels)`` returns a new module, and is also given ``width``, ``layers`` and
-            ``dropout`` if it names them. ``file.py:name`` may stand for a factory.
+        models: added to the built-in arms: ``{"label": factory}``, or a factory or
+            ``file.py:name``, alone or in a list. ``factory(in_channels, out_channels)`` returns a
+            new module, and is also given ``width``, ``layers`` and ``dropout`` if it names them.
         splits: how many runs each model gets after its search. A verdict takes 3.
         trials: of each model's search.
         epochs: the cap on a run, in place of the space's.
         margin: the largest gain that is too small to matter, in the metric's units. By default
             0.005, or 2% of an error.
         store: the folder for the records; by default ``ATTNCORE_STORE`` or your data folder.
-        metric: in place of the task's usual one.
+        metric: by default the task's first. Classes: ``accuracy``. Two classes: ``ROC AUC``,
+            ``average precision``. Several labels: ``micro-F1``, ``mean AUC``, ``average
+            precision``. Numbers: ``MAE``, ``RMSE``.
         space: what the searches choose from; by default, the one for nodes or for graphs.
         arms: which built-in arms to train; by default all.
         task: ``classification``, ``regression`` or ``multilabel``, where the labels leave it open.
@@ -90,16 +94,16 @@ def compare(
         jobs: worker processes; by default one for each GPU, or else for each core.
         scheduler: the address of a Dask scheduler, to train there.
     """
-    typed = _as_typed(locals())
-    given = _checked(splits=splits, trials=trials, epochs=epochs, margin=margin, jobs=jobs)
-    hints, records = _hints(task, groups, unknown, directed, level), Store(store)
+    arguments = dict(locals())
+    given, records = _checked(arguments), Store(store)
+    hints = Hints(task, groups, given.unknown, given.directed, level)
     sizes: dict[str, Any] = {"splits": given.splits, "trials": given.trials, "epochs": given.epochs}
     with plugins.for_one_call():
         search = search_for(
             data, models, metric=metric, space=space, arms=arms, hints=hints, **sizes
         )
-        found = _decide(search, records, device, given.jobs, scheduler)
-    return replace(found, margin=given.margin, arguments=typed)
+        found = _trained(search, records, device, given.jobs, scheduler)
+    return replace(found, margin=given.margin, arguments=_as_typed(arguments))
 
 
 def leakage(
@@ -114,19 +118,22 @@ def leakage(
 ) -> pd.DataFrame:
     """Look for test items that repeat a training one, and for a feature that is the label.
 
-    The arguments are those of ``compare``. Each row is a ``check``, with the ``share`` of test
-    items that it matches to a training item, and the share of those whose labels are in
-    ``agreement``. ``chance`` is the agreement with a random training item. It ``leaks`` if it
-    matches 5% of the items, and they agree at least 90% of the time and far beyond chance.
+    The arguments are those of ``compare``. Each row is a ``check``: ``same features``, ``same
+    neighbours`` or ``same graph``, which find exact repeats only. ``share`` is the share of test
+    items with a match, ``agreement`` how often their labels then agree, and ``chance`` the
+    agreement with a random training item. A check ``leaks`` if at least 5% and five items match,
+    and agree at least 90% of the time, with under a quarter of chance's errors. If a column is the
+    label recoded, a further row, ``label as a feature``, names it under ``features``.
     """
-    split = _checked(split=split).split
+    given = _checked(locals())
     with plugins.for_one_call():
-        spec = data_spec(data, _hints(task, groups, unknown, directed, level))
+        spec = data_spec(data, Hints(task, groups, given.unknown, given.directed, level))
         dataset = dataset_of(spec)
-        return leaks_in(dataset.in_setting(spec.setting, split), dataset.names.get("features"))
+        graphs = dataset.in_setting(spec.setting, given.split)
+        return leaks_in(graphs, dataset.names.get("features"))
 
 
-def _decide(
+def _trained(
     search: Search, store: Store, device: str, jobs: int | None, scheduler: str | None
 ) -> Comparison:
     """Say what was read and whether it leaks, and then train what the search lacks."""
@@ -146,8 +153,8 @@ def _decide(
         cached = record.diverged or weights.outputs_path(record.spec).exists()
         if record.spec.plugins and not cached:
             weights.outputs(record.spec, device)
-    items = Items.of(dataset, map(search.graphs, range(search.splits)))
-    return replace(found, leakage=leaks, reading=sentences, items=items)
+    predictor = Predictor.of(dataset, map(search.graphs, range(search.splits)))
+    return replace(found, leakage=leaks, reading=sentences, predictor=predictor)
 
 
 def _as_typed(arguments: dict[str, Any]) -> dict[str, str]:
@@ -161,15 +168,8 @@ def _as_typed(arguments: dict[str, Any]) -> dict[str, str]:
     }
 
 
-def _hints(
-    task: str | None, groups: Any, unknown: float | None, directed: bool | None, level: str | None
-) -> Hints:
-    given = _checked(unknown=unknown, directed=directed)
-    return Hints(task, groups, given.unknown, given.directed, level)
-
-
-def _checked(**numbers: Any) -> _Numbers:
+def _checked(arguments: dict[str, Any]) -> _Checked:
     try:
-        return _Numbers(**numbers)
+        return _Checked(**arguments)
     except ValidationError as error:
         raise explained(error) from None

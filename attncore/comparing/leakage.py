@@ -5,14 +5,15 @@ from dataclasses import replace
 
 import numpy as np
 import pandas as pd
+import torch
 from pandas.util import hash_array
 from scipy import sparse
 from sklearn.feature_selection import r_regression
+from torch.nn import functional as F
 
 from attncore.data.giveaways import label_leak
 from attncore.data.graphs import TEST, TRAIN, UNUSED, Array, Graphs
 from attncore.data.labels import Labels
-from attncore.training.guesses import describe
 
 _RARE = 0.01  # features that more of the training nodes share may name a category, not a node
 _LEAST_SHARE, _LEAST_ITEMS, _LEAST_AGREEMENT = 0.05, 5, 0.9
@@ -55,6 +56,17 @@ def leak_sentences(table: pd.DataFrame) -> list[str]:
         "measure memory; pass groups to keep repeats in one fold."
         for row in table[table["leaks"]].itertuples()
     ]
+
+
+def describe(graphs: Graphs, hops: int) -> torch.Tensor:
+    """Each node's features, their mean over its neighbourhood, that mean's mean, and so on.
+
+    Each of the ``hops + 1`` parts is scaled to length 1. A neighbourhood includes the node.
+    """
+    parts = [graphs.x.toarray() if sparse.issparse(graphs.x) else graphs.x]
+    for _ in range(hops):
+        parts.append(graphs.adjacency @ parts[-1] / graphs.degree[:, None].astype(np.float32))
+    return torch.cat([F.normalize(torch.as_tensor(part)) for part in parts], dim=1)
 
 
 def _categories(graphs: Graphs, key: Array) -> Array:

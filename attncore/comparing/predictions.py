@@ -17,8 +17,8 @@ from attncore.training.records import Record
 
 
 @dataclass(frozen=True)
-class Items:
-    """The labels that each split tests. It holds no features and no edges."""
+class Predictor:
+    """Names the saved outputs of runs by item and class. It holds no features and no edges."""
 
     kind: Kind
     tests: Sequence[tuple[Array, Array]]  # for each split: its test items, and their labels
@@ -28,7 +28,7 @@ class Items:
     generated: bool
 
     @classmethod
-    def of(cls, dataset: Dataset, splits: Iterable[Graphs]) -> Items:
+    def of(cls, dataset: Dataset, splits: Iterable[Graphs]) -> Predictor:
         tests = []
         for graphs in splits:
             tests.append((np.flatnonzero(graphs.part == TEST), graphs.y[graphs.part == TEST]))

@@ -95,6 +95,7 @@ SPACES = {
         recipes=_FOR_GRAPHS,
     ),
 }
+SMALL_ARMS = ("none", "mean", "sum", "max", "general", "gatv2")  # those of `attncore audit`
 
 
 def space_for(graphs: Graphs) -> Space:
@@ -103,3 +104,9 @@ def space_for(graphs: Graphs) -> Space:
         return SPACES["graphs"]
     small = round(2000 * graphs.num_graphs / graphs.num_nodes)  # graphs go about 2,000 nodes a step
     return replace(SPACES["nodes"], batch_size=max(min(small, graphs.num_graphs // 8), 1))
+
+
+def small_space(graphs: Graphs) -> Space:
+    """That of ``attncore audit``: the usual space, with shallower networks and shorter runs."""
+    space, epochs = space_for(graphs), 100 if graphs.graph_level else 300
+    return replace(space, layers=(1, 2, 4, 8), epochs=epochs, patience=min(space.patience, 60))

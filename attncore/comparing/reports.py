@@ -6,10 +6,9 @@ from typing import Any
 import pandas as pd
 
 from attncore import markup
-from attncore.comparing import answers
+from attncore.comparing import sentences
 from attncore.errors import UserError
 from attncore.files import write_whole
-from attncore.probing import rendering
 
 _AGAINST_RIVAL = {
     "helps": "better than",
@@ -20,6 +19,7 @@ _AGAINST_RIVAL = {
 
 
 def text(result: Any) -> str:
+    """What ``print(result)`` shows."""
     notes = [f"Note: {note}" for note in result.cautions]
     answer, leaks = result.answer, int(result.leakage["leaks"].sum())
     answer[leaks] = f"Does attention help? {answer[leaks]}"
@@ -40,7 +40,10 @@ def save(result: Any, path: Path) -> Path:
 
 
 def page(result: Any, template: str, **values: object) -> str:
-    recipes = {row["model"]: answers.recipe(row) for _, row in result.table.iterrows()}
+    """One of this package's templates, filled with the result and any further ``values``."""
+    from attncore.probing import rendering  # it loads the probes
+
+    recipes = {row["model"]: sentences.recipe(row) for _, row in result.table.iterrows()}
     values |= {"grid": grid(result), "caption": caption(result), "recipes": recipes}
     templates = rendering.environment("attncore.comparing")
     return templates.get_template(template).render(result=result, **values)
@@ -54,10 +57,10 @@ def grid(result: Any) -> pd.DataFrame:
         row.model: {
             "what it is": meanings[row.model],
             f"{result.metric} ({way} is better)": " ± ".join(
-                answers.number(result, each) for each in (row.mean, row.std)
+                sentences.number(result, each) for each in (row.mean, row.std)
             ),
             "against a rival": f"{_AGAINST_RIVAL[row.verdict]} {row.rival}" if row.rival else "–",
-            "gain (95% interval)": answers.shown(result, row),
+            "gain (95% interval)": sentences.shown(result, row),
             "parameters": f"{row.parameters:,}",
         }
         for row in result.table.itertuples()

@@ -9,18 +9,32 @@ from pathlib import Path
 import pandas as pd
 
 from attncore import gains
-from attncore.comparing import answers, reports
-from attncore.comparing.contenders import Contender
-from attncore.comparing.predictions import Items
+from attncore.comparing import reports, sentences
+from attncore.comparing.predictions import Predictor
 from attncore.errors import UserError, one_of
 from attncore.intervals import Interval, interval
 from attncore.scoring import direction
 from attncore.training.by_item import tested_in
+from attncore.training.entrants import SIZES
+from attncore.training.plugins import Plugin
 from attncore.training.records import Record
 
 
 @dataclass(frozen=True)
-class Contest:
+class Contender:
+    """One model of a comparison: a built-in arm, or a user's own, or that with uniform weights."""
+
+    name: str
+    attends: bool | None  # None if it may have attention that could not be read
+    meaning: str = ""
+    plugin: Plugin | None = None
+    sizes: tuple[str, ...] = SIZES  # those of a recipe that it can be given
+    twin_of: str = ""
+    unread: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Difference:
     """By how much ``model`` beats ``rival`` on the same items. Above 0 is better for ``model``."""
 
     model: str
@@ -34,19 +48,30 @@ class Contest:
 
 @dataclass(frozen=True, repr=False)
 class Comparison:
-    """The result of ``attncore.compare``. ``runs`` has a row for each model and split."""
+    """The result of ``attncore.compare``. Print it for the whole answer.
+
+    Attributes:
+        reading: sentences: the task, the classes, the unused labels, the features, the edges and
+            the split.
+        runs: a row for each ``model`` and ``split``: ``metric``, ``test``, ``validation``,
+            ``parameters``, the recipe, ``epochs``, ``converged`` and ``seconds``. ``blind`` is the
+            score of a guess that ignores the input, and ``drift`` is what a run gained in its last
+            quarter if the cap ended it.
+        leakage: the table of ``attncore.leakage``.
+    """
 
     runs: pd.DataFrame
     contenders: Sequence[Contender]
     records: Mapping[str, Sequence[Record]]  # each model's, by split
     margin: float | None = None
     leakage: pd.DataFrame = field(default_factory=lambda: pd.DataFrame({"leaks": []}, dtype=bool))
-    reading: Sequence[str] = ()  # sentences: how the data were read
-    items: Items | None = None
+    reading: Sequence[str] = ()
+    predictor: Predictor | None = None
     arguments: Mapping[str, str] = field(default_factory=dict)  # as typed, for a call to suggest
 
     @property
     def metric(self) -> str:
+        """The name of the score."""
         return self.runs["metric"].iloc[0]
 
     @property
@@ -78,21 +103,28 @@ class Comparison:
         )
         return (direction(self.metric) * means).fillna(-math.inf)
 
-    def headline(self, comparisons: int = 1) -> Contest:
-        """The best model with attention against the best without."""
-        return self._contest(self.best(True), self.best(False), comparisons)
+    def headline(self, comparisons: int = 1) -> Difference:
+        """The verdict's pair: the best model with attention against the best without."""
+        return self._difference(self.best(True), self.best(False), comparisons)
 
-    def gain(self, model: str, rival: str, comparisons: int = 1) -> Contest:
-        """Any two models. ``comparisons`` widens the interval, if that many are read together."""
+    def gain(self, model: str, rival: str, comparisons: int = 1) -> Difference:
+        """Any two models' ``gain``, ``low``, ``high``, ``verdict`` and any ``doubt``.
+
+        A gain above 0 favours ``model``. ``comparisons`` widens the interval for that many.
+        """
         for name in (model, rival):
             one_of("a model", name, self.records)
-        return self._contest(model, rival, comparisons)
+        return self._difference(model, rival, comparisons)
 
     @cached_property
     def gains(self) -> pd.DataFrame:
-        """A row for each model, against its ``rival``. The intervals hold together."""
+        """Each model's ``gain`` over its ``rival``, with the intervals widened to hold together.
+
+        An arm with fixed weights faces ``none``, a twin faces its model, and any other faces the
+        best other model without attention.
+        """
         count = len(self.contenders)
-        rows = [self._contest(each.name, self._rival(each), count) for each in self.contenders]
+        rows = [self._difference(each.name, self._rival(each), count) for each in self.contenders]
         return pd.DataFrame(map(asdict, rows))
 
     def interval(self, model: str, rival: str, comparisons: int = 1) -> Interval:
@@ -106,7 +138,7 @@ class Comparison:
         if not pairs:
             return Interval(math.nan)
         found = gains.paired(self.metric, pairs, sum(sizes.values()), comparisons)
-        return found if len(pairs) >= answers.LEAST_RUNS else Interval(found.mean)
+        return found if len(pairs) >= sentences.LEAST_RUNS else Interval(found.mean)
 
     def margin_over(self, rival: str) -> float:
         """The largest gain over that model that is too small to matter."""
@@ -126,17 +158,17 @@ class Comparison:
     @property
     def answer(self) -> list[str]:
         """The verdict in sentences: any leak, whether attention helps, whether the graph does."""
-        return answers.answer(self)
+        return sentences.answer(self)
 
     @property
     def advice(self) -> list[str]:
         """Sentences: which model to use, and what would sharpen an unclear answer."""
-        return answers.advice(self)
+        return sentences.advice(self)
 
     @property
     def cautions(self) -> list[str]:
         """What a reader should know to weigh the result."""
-        return answers.cautions(self)
+        return sentences.cautions(self)
 
     @property
     def table(self) -> pd.DataFrame:
@@ -151,9 +183,13 @@ class Comparison:
 
     @cached_property
     def predictions(self) -> pd.DataFrame:
-        """``model``, ``split``, ``item``, ``label`` and ``prediction``, for each tested item."""
+        """``model``, ``split``, ``item``, ``label`` and ``prediction``, for each tested item.
+
+        For two classes, the prediction is the second one's probability. Several labels each have a
+        row, under ``output``.
+        """
         found = [
-            self._items.tested(record).assign(model=name)
+            self._predictor.tested(record).assign(model=name)
             for name, records in self.records.items()
             for record in records
             if not record.diverged
@@ -162,27 +198,33 @@ class Comparison:
         return frame[["model", *frame.columns.drop("model")]]
 
     def predict(self, model: str | None = None) -> pd.DataFrame:
-        """A row for every node or graph: the mean of that model's runs, or the advised one's."""
+        """A ``prediction`` for every node or graph, unlabelled too: the mean of a model's runs.
+
+        By default that is the ``advised`` one. Most runs trained on the labelled rows, so score
+        ``predictions`` instead.
+        """
         one_of("the model", model := model or self.advised, self.records)
-        return self._items.predicted([each for each in self.records[model] if not each.diverged])
+        return self._predictor.predicted(
+            [each for each in self.records[model] if not each.diverged]
+        )
 
     def save(self, path: str | Path) -> Path:
-        """Write a page (``.html``), or the table (``.csv`` or ``.tex``)."""
+        """Write a page (``.html``), or the table (``.csv``, or ``.tex`` for booktabs)."""
         return reports.save(self, Path(path).expanduser())
 
     def __repr__(self) -> str:
         return reports.text(self)
 
     @property
-    def _items(self) -> Items:
-        if self.items is None:
+    def _predictor(self) -> Predictor:
+        if self.predictor is None:
             raise UserError("only the result of attncore.compare has predictions")
-        return self.items
+        return self.predictor
 
     def _runs_of(self, model: str) -> pd.DataFrame:
         return self.runs[self.runs["model"] == model]
 
-    def _contest(self, model: str, rival: str, comparisons: int) -> Contest:
+    def _difference(self, model: str, rival: str, comparisons: int) -> Difference:
         found = self.interval(model, rival, comparisons)
         verdict, doubt = found.verdict(self.margin_over(rival)), ""
         if verdict == "helps":
@@ -190,7 +232,7 @@ class Comparison:
         elif verdict == "hurts":
             doubt = self._doubt(rival, model, -found.high)
         bounds = found.mean, found.low, found.high
-        return Contest(model, rival, *bounds, "unclear" if doubt else verdict, doubt)
+        return Difference(model, rival, *bounds, "unclear" if doubt else verdict, doubt)
 
     def _rival(self, contender: Contender) -> str:
         if contender.twin_of:

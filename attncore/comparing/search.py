@@ -8,13 +8,12 @@ from typing import Any
 
 import pandas as pd
 
-from attncore.comparing.contenders import BUILT_IN, Contender, chosen_arms, own_contenders
 from attncore.comparing.recipes import Recipe, Space, space_for
-from attncore.comparing.result import Comparison
+from attncore.comparing.result import Comparison, Contender
 from attncore.data.entrance import Hints
 from attncore.data.graphs import Graphs
 from attncore.errors import UserError, one_of
-from attncore.nn.arms import HEADS
+from attncore.nn.arms import ARMS, HEADS
 from attncore.runs.store import Store
 from attncore.scoring import direction, metrics_of
 from attncore.training.bring import bring
@@ -22,6 +21,11 @@ from attncore.training.plugins import Plugin
 from attncore.training.records import Record
 from attncore.training.run import dataset_of
 from attncore.training.spec import Spec
+
+BUILT_IN = tuple(
+    Contender(name, arm.attends, arm.meaning) if arm else Contender(name, False, "no edges")
+    for name, arm in ARMS.items()
+)
 
 
 @dataclass(frozen=True)
@@ -60,6 +64,7 @@ class Search:
         return Comparison(pd.DataFrame(rows), self.contenders, records)
 
     def graphs(self, split: int) -> Graphs:
+        """The data, with the parts of that split."""
         data = self.data
         return dataset_of(data).in_setting(data.setting, split, **dict(data.options))
 
@@ -126,7 +131,10 @@ def search_for(
 
     ``options`` are a generated dataset's. With a ``space``, a built-in dataset is not loaded.
     """
-    contenders = chosen_arms(arms)
+    names = list(ARMS) if arms is None else arms.split(",") if isinstance(arms, str) else arms
+    for name in names:
+        one_of("an arm", name, ARMS)
+    contenders = tuple(each for each in BUILT_IN if each.name in names)
     spec = data_spec(data, hints)
     spec = replace(
         spec,
@@ -138,7 +146,9 @@ def search_for(
     if metric:
         one_of("the metric", metric, metrics_of(search.graphs(0).kind))
     if models is not None:
-        contenders += tuple(own_contenders(models, search.graphs(0)))
+        from attncore.comparing.user_models import contenders_from  # it loads the probes
+
+        contenders += tuple(contenders_from(models, search.graphs(0)))
     if not contenders:
         raise UserError("there is nothing to train; name some arms, or give models")
     space = space or space_for(search.graphs(0))

@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from attncore.comparing.contenders import BUILT_IN, Contender
-from attncore.comparing.result import Comparison
+from attncore.comparing.result import Comparison, Contender
+from attncore.comparing.search import BUILT_IN
 from attncore.errors import UserError
 from attncore.training.records import Record
 

@@ -1,60 +1,49 @@
-"""What ``attncore audit`` trains and writes: a small comparison, and what sparsifying costs."""
+"""The files that ``attncore audit`` writes, from a comparison and from what sparsifying costs."""
 
 import json
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from attncore.comparing import reports
-from attncore.comparing.recipes import Space, space_for
 from attncore.comparing.result import Comparison
-from attncore.comparing.thinning import Thinned
+from attncore.comparing.sparsifying import Sparsified
 from attncore.data import catalog
-from attncore.data.graphs import UNUSED, Graphs
+from attncore.data.graphs import UNUSED
 from attncore.data.own.sheets import write_csv
 from attncore.files import write_whole
 from attncore.probing.audit import audit
 
 FILES = ("report.html", "summary.json", "sparsified_edges.csv")
-ARMS = ("none", "mean", "sum", "max", "general", "gatv2")
 _LAST_DRAWN = "\u04ff"  # Matplotlib's font has Latin, Greek and Cyrillic, but no Chinese
 
 
-def small_space(graphs: Graphs, epochs: int | None = None) -> Space:
-    """Shallower networks and shorter runs than ``attncore.compare`` has."""
-    space, cap = space_for(graphs), 100 if graphs.graph_level else 300
-    return replace(
-        space, layers=(1, 2, 4, 8), epochs=epochs or cap, patience=min(space.patience, 60)
-    )
-
-
 def write(
-    dataset: catalog.Dataset, result: Comparison, thinned: Thinned, folder: Path, example: bool
+    dataset: catalog.Dataset, result: Comparison, sparse: Sparsified, folder: Path, example: bool
 ) -> None:
     """Write ``FILES``. Molecules have no file of edges."""
     report, summary_file, edges_file = (folder / name for name in FILES)
     graphs, ids = catalog.load(dataset), dataset.names["items"]
     classes = np.where(graphs.part == UNUSED, -1, graphs.y.ravel().astype(int))
-    seen = audit(thinned.attention).focus(
+    seen = audit(sparse.attention).focus(
         labels=classes if dataset.names["classes"] and ids else None
     )
-    summary = _summary(dataset, result, thinned) | {"verdicts": seen.verdicts["verdict"].tolist()}
+    summary = _summary(dataset, result, sparse) | {"verdicts": seen.verdicts["verdict"].tolist()}
     smiles = None if graphs.smiles is None else graphs.smiles[0].decode()
     drawn = ids if ids and max("".join(ids)) <= _LAST_DRAWN else None
     values = {"s": summary, "example": example, "attention": seen.to_html(smiles=smiles, ids=drawn)}
     write_whole(report, reports.page(result, "data.html", **values))
     write_whole(summary_file, json.dumps(summary, indent=2) + "\n")
     if ids:
-        kept = ((ids[a], ids[b]) for a, b in thinned.kept.T.tolist() if a != b)
+        kept = ((ids[a], ids[b]) for a, b in sparse.kept.T.tolist() if a != b)
         write_csv(edges_file, [("source", "target"), *kept])
 
 
-def _summary(dataset: catalog.Dataset, result: Comparison, thinned: Thinned) -> dict[str, Any]:
+def _summary(dataset: catalog.Dataset, result: Comparison, sparse: Sparsified) -> dict[str, Any]:
     graphs, headline, classes = catalog.load(dataset), result.headline(), dataset.names["classes"]
     scores = {name: runs["test"] for name, runs in result.runs.groupby("model", sort=False)}
-    scores |= {"blind": result.runs.groupby("split")["blind"].max(), **thinned.scores}
+    scores |= {"blind": result.runs.groupby("split")["blind"].max(), **sparse.scores}
     level = "graph" if graphs.graph_level else "node"
     summary = {
         "graphs": graphs.num_graphs,
@@ -66,7 +55,7 @@ def _summary(dataset: catalog.Dataset, result: Comparison, thinned: Thinned) -> 
         "task": f"{level} {'classification' if classes else 'regression'}",
         "classes": list(map(str, classes)),
         "metric": result.metric,
-        "seeds": len(thinned.scores),
+        "seeds": len(sparse.scores),
         "leakage": result.leakage.to_dict("records"),
         "scores": {
             name: {"mean": each.mean(), "std": each.std(), "runs": each.tolist()}
@@ -77,7 +66,7 @@ def _summary(dataset: catalog.Dataset, result: Comparison, thinned: Thinned) -> 
         "best_with_attention": headline.model,
         "best_without": headline.rival,
         "advice": result.advice,
-        **thinned.summary,
+        **sparse.summary,
         "notes": [*result.reading, *result.cautions],
     }
     return json.loads(json.dumps(summary), parse_constant=lambda _: None)  # NaN becomes null

@@ -48,7 +48,7 @@ def advice(result: Any) -> list[str]:
     }.get(found.verdict, "attention does not beat it by enough to matter")
     why = why if found.model and found.rival else "it is best on validation"
     use = f"Use {model} ({recipe(row)}): {why}."
-    use += " result.predict() gives its predictions." if result.items else ""
+    use += " result.predict() gives its predictions." if result.predictor else ""
     unsettled = found.verdict == "unclear" and found.model and found.rival
     return [use, _to_settle(result, found)] if unsettled else [use]
 
@@ -56,11 +56,8 @@ def advice(result: Any) -> list[str]:
 def cautions(result: Any) -> list[str]:
     """What a reader should know to weigh the result."""
     found, runs = [], result.runs
-    if (
-        len({each["data"] for each in next(iter(result.records.values()))})
-        == 1
-        < runs["split"].nunique()
-    ):
+    splits = {each["data"] for each in next(iter(result.records.values()))}
+    if len(splits) == 1 < runs["split"].nunique():
         found.append(
             "The data give one split, which is used again with other seeds. The interval does not "
             "cover the choice of its training items."
@@ -130,7 +127,7 @@ def _about_the_graph(result: Any) -> list[str]:
 def _to_settle(result: Any, found: Any) -> str:
     """From the two parts of the variance, and supposing that the gain stays what it is."""
     runs, spread = result.runs["split"].nunique(), result.interval(found.model, found.rival)
-    if math.isnan(found.low) or (result.items and result.items.in_folds and runs < FOLDS):
+    if math.isnan(found.low) or (result.predictor and result.predictor.in_folds and runs < FOLDS):
         return f"For a sharper answer, train more splits: {_call(result, splits=10)}."
     if "epochs" in found.doubt:
         epochs = 3 * result.runs["epochs"].max()

@@ -1,8 +1,8 @@
-"""The models of a comparison: the built-in arms, and a user's own, which are tried first."""
+"""A user's own models, each tried on a few graphs before it joins a comparison."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from functools import partial
 from typing import Any
 from unittest import mock
@@ -11,13 +11,14 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from attncore.comparing.result import Contender
 from attncore.data.batches import Batch, to_batch
 from attncore.data.graphs import TRAIN, Graphs
-from attncore.errors import UserError, one_of
+from attncore.errors import UserError
 from attncore.nn.arms import ARMS
 from attncore.probing.watch import watch
 from attncore.training.bring import bring
-from attncore.training.entrants import SIZES, Entrant, Factory, sizes_taken
+from attncore.training.entrants import Entrant, Factory, sizes_taken
 from attncore.training.models import isolated
 from attncore.training.plugins import Plugin
 from attncore.training.spec import Spec
@@ -26,35 +27,11 @@ _CPU = torch.device("cpu")
 _TRIAL = Spec("", "", model="own", heads=(4, 4), width=32)
 
 
-@dataclass(frozen=True)
-class Contender:
-    """A built-in arm, or a reader's model or its twin."""
+def contenders_from(models: Any, graphs: Graphs) -> Iterator[Contender]:
+    """Each model, and if it has attention also its twin, which is trained with uniform weights.
 
-    name: str
-    attends: bool | None  # None if it may have attention that could not be read
-    meaning: str = ""
-    plugin: Plugin | None = None
-    sizes: tuple[str, ...] = SIZES  # those that it can be given
-    twin_of: str = ""
-    unread: tuple[str, ...] = ()
-
-
-BUILT_IN = tuple(
-    Contender(name, arm.attends, arm.meaning) if arm else Contender(name, False, "no edges")
-    for name, arm in ARMS.items()
-)
-
-
-def chosen_arms(names: str | Sequence[str] | None) -> tuple[Contender, ...]:
-    """The built-in arms with these names, in their usual order; by default all."""
-    names = list(ARMS) if names is None else names.split(",") if isinstance(names, str) else names
-    for name in names:
-        one_of("an arm", name, ARMS)
-    return tuple(each for each in BUILT_IN if each.name in names)
-
-
-def own_contenders(models: Any, graphs: Graphs) -> Iterator[Contender]:
-    """From ``{label: factory}``, or from one factory or ``file.py:name``, or a list of them."""
+    ``models`` is ``{label: factory}``, or one factory or ``file.py:name``, or a list of them.
+    """
     if not isinstance(models, Mapping):
         given = models.split(",") if isinstance(models, str) else models
         given = given if isinstance(given, list | tuple) else [given]
@@ -75,7 +52,9 @@ def own_contenders(models: Any, graphs: Graphs) -> Iterator[Contender]:
         plugin = bring("model", factory, name, probe=partial(_outputs, sample))
         assert isinstance(plugin, Plugin)
         with isolated(_CPU):
-            if fault := _not_new(plugin.entry, sample) or _not_logits(plugin.entry, sample):
+            if fault := _shared_weights(plugin.entry, sample) or _probabilities(
+                plugin.entry, sample
+            ):
                 raise UserError(f"the model {label} cannot be used: {fault}")
             with watch(model := Entrant(_TRIAL, sample, plugin.entry).eval()) as seen:
                 model(_batch(sample))
@@ -120,7 +99,7 @@ def _outputs(sample: Graphs, factory: Factory) -> Tensor:
     return out.detach()
 
 
-def _not_new(factory: Factory, sample: Graphs) -> str:
+def _shared_weights(factory: Factory, sample: Graphs) -> str:
     """A complaint if two models share weights, which may then have seen the test labels."""
     with mock.patch("torch.manual_seed"):  # which tutorials call in `__init__`
         first, second = (Entrant(_TRIAL, sample, factory).network for _ in range(2))
@@ -136,7 +115,7 @@ def _not_new(factory: Factory, sample: Graphs) -> str:
 
 
 @torch.no_grad()
-def _not_logits(factory: Factory, sample: Graphs) -> str:
+def _probabilities(factory: Factory, sample: Graphs) -> str:
     """A complaint if a model's outputs stay in the range of a probability, whatever its weights."""
     model, batch, found = Entrant(_TRIAL, sample, factory).eval(), _batch(sample), []
     model.centre.zero_()

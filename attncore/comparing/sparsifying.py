@@ -1,6 +1,6 @@
 """What sparsifying costs on a user's data: a small GAT, trained again on fewer edges."""
 
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -29,16 +29,7 @@ _PATIENCE = 50
 
 
 @dataclass(frozen=True)
-class EdgesToKeep:
-    """``k`` places at each node, or a ``share`` of the user's own edges."""
-
-    k: int | None = None
-    share: float | None = None
-    undirected: bool = False
-
-
-@dataclass(frozen=True)
-class Thinned:
+class Sparsified:
     """The GAT of the first split, and what it and its students scored on every split."""
 
     attention: list[Attention]
@@ -47,21 +38,26 @@ class Thinned:
     summary: dict[str, Any]
 
 
-def thin(
+def sparsified(
     dataset: catalog.Dataset,
-    keep: EdgesToKeep,
     *,
+    k: int | None,
+    share: float | None,
+    undirected: bool,
     splits: int,
     epochs: int,
     metric: str,
     device: str,
     jobs: int | None,
-) -> Thinned:
-    """Train the GAT, and then a copy on the edges that it keeps, and on as many random ones."""
+) -> Sparsified:
+    """Train the GAT, and then a copy on the edges that it keeps, and on as many random ones.
+
+    It keeps ``k`` places at each node, or else a ``share`` of the user's own edges.
+    """
     graphs, unit = _for_a_gat(catalog.load(dataset))
     recipe: dict[str, Any] = _ON_MOLECULES if graphs.graph_level else _ON_NETWORKS
     recipe = recipe | {"epochs": epochs, "patience": _PATIENCE, "metric": metric}
-    rule, value = ("top_k", keep.k) if keep.k else ("top_share", keep.share or 0.0)
+    rule, value = ("top_k", k) if k else ("top_share", share or 0.0)
     store = Store(published=False)
     with plugins.for_one_call():
         data = data_spec(ready := replace(dataset, read=lambda: graphs))
@@ -69,7 +65,7 @@ def thin(
         specs = {"gat": [replace(gat, seed=split) for split in range(splits)]}
         for name, baseline in {"top_k": "", "random_edges": "uniform_neighbor"}.items():
             specs[name] = [
-                replace(each, sparsifier=Sparsifier(each, rule, value, baseline, keep.undirected))
+                replace(each, sparsifier=Sparsifier(each, rule, value, baseline, undirected))
                 for each in specs["gat"]
             ]
         every = [spec for each in specs.values() for spec in each]
@@ -87,20 +83,17 @@ def thin(
     )
     counts = [record["edges"]["kept"]["all"] for record in records["top_k"]]
     links = graphs.adjacency.nnz - graphs.num_nodes
-    summary = asdict(keep) | {
+    summary = {"k": k, "share": share, "undirected": undirected} | {
         "edge_share": np.mean(counts) / graphs.adjacency.nnz,
         "own_edge_share": (counts[0] - graphs.num_nodes) / links if links else 1.0,
     }
-    overlap = catalog.overlap.__wrapped__(ready, gat.setting)
+    overlap = catalog.overlap(ready, gat.setting)
     step = 1 / records["gat"][0]["test_items"] if direction(metric) > 0 else 0
-    for name, rival in {
-        "sparsifying_gain": "gat",
-        "gain_over_random_edges": "random_edges",
-    }.items():
+    for name, rival in ("sparsifying_gain", "gat"), ("gain_over_random_edges", "random_edges"):
         leads = direction(metric) * (scores["top_k"] - scores[rival])
         found = interval(leads, overlap=overlap, step=step)
         summary[name] = {"mean": found.mean, "low": found.low, "high": found.high}
-    return Thinned(layers, kept, scores, summary)
+    return Sparsified(layers, kept, scores, summary)
 
 
 def _for_a_gat(graphs: Graphs) -> tuple[Graphs, float]:
