@@ -36,6 +36,10 @@ class Attention:
     Raises:
         ValueError: for a wrong shape, an index out of range, or weights that are not a
             distribution over each target's incoming edges.
+
+    >>> edge_index = torch.tensor([[0, 1, 1], [0, 0, 1]])
+    >>> attncore.Attention(edge_index, torch.tensor([[0.25], [0.75], [1]]), num_nodes=2).degree
+    tensor([2, 1])
     """
 
     edge_index: Tensor

@@ -1,4 +1,4 @@
-"""The built-in datasets as PyG ``Data``, and their scores."""
+"""The built-in datasets and your own files as PyG ``Data``, and the scores of the former."""
 
 from __future__ import annotations
 
@@ -41,6 +41,10 @@ def evaluate(
     ``load``, or only for those of the ``part``. It may be a list with an array for each graph.
     ``micro-F1`` counts a label as predicted if its score is above 0, or above 0.5 if all the
     scores are probabilities.
+
+    >>> data = attncore.datasets.load("lookup", keys=4)
+    >>> attncore.datasets.evaluate("lookup", data.x[:, -8:] * 0, keys=4)
+    {'accuracy': 0.1...}
     """
     one_of("the part", part, _PARTS)
     graphs = _graphs(name, split, options)

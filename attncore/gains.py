@@ -75,11 +75,15 @@ def gain(
             a negative class number.
         ours, rival: ``[runs, items]`` or ``[runs, items, classes or labels]``: logits,
             probabilities, or predicted classes or numbers. NaN where a run did not test an item.
-            Run ``r`` of one is paired with run ``r`` of the other.
+            Run ``r`` of one is paired with run ``r`` of the other, and tests the same items.
         metric: ``accuracy``, ``ROC AUC``, ``average precision``, ``micro-F1``, ``mean AUC``,
             ``MAE`` or ``RMSE``.
         margin: the largest gain that is too small to matter. By default 0.005, or 2% of an error.
         groups: a value for each item. Items that share one count as one in the interval.
+
+    >>> y, noise = np.zeros(500), np.random.default_rng(0).normal(size=(2, 5, 500))
+    >>> attncore.gain(y, y + 0.5 * noise[0], y + 0.6 * noise[1], metric="MAE")
+    Gain(gain=0.0..., low=0.0..., high=0.1..., verdict='helps')
     """
     one_of("the metric", metric, SCORERS)
     if margin is not None and not 0 <= margin < math.inf:
@@ -95,19 +99,12 @@ def gain(
     if not tested.any():
         raise UserError("no run has a score for a labelled item")
     group = group_numbers(groups, len(labels))
-    ready = [_as_scored(each, labels, metric, tested) for each in scores]
-    pairs = []
-    for run, rows in ((run, rows) for run, rows in enumerate(tested) if rows.any()):
-        a, b = (
-            Tested.of(metric, out[run, rows], truth[rows], group[rows], group.max() + 1)
-            for out, truth in ready
-        )
-        pairs.append((a, b))
-    if len(np.unique(group[tested.any(0)])) < 2:
+    if (items := len(np.unique(group[tested.any(0)]))) < 2:
         raise UserError("the tested items are all one group; an interval needs at least two")
-    found = paired(metric, pairs, len(np.unique(group[tested.any(0)])))
+    first, second = (_tested(each, labels, metric, tested, group) for each in scores)
+    found = paired(metric, list(zip(first, second, strict=True)), items)
     if margin is None:
-        margin = usual_margin(metric, float(np.mean([b.score for _, b in pairs])))
+        margin = usual_margin(metric, float(np.mean([run.score for run in second])))
     return Gain(found.mean, found.low, found.high, found.verdict(margin))
 
 
@@ -153,6 +150,12 @@ def _runs(name: str, given: Any, labels: Array) -> Array:
             f"not {list(scores.shape)}; for one run, pass {name}[None]"
         )
     return np.atleast_3d(scores)
+
+
+def _tested(out: Array, y: Array, metric: str, tested: Array, group: Array) -> list[Tested]:
+    out, y = _as_scored(out, y, metric, tested)
+    runs = [(out[run, rows], y[rows], group[rows]) for run, rows in enumerate(tested) if rows.any()]
+    return [Tested.of(metric, *run, group.max() + 1) for run in runs]
 
 
 def _as_scored(out: Array, y: Array, metric: str, tested: Array) -> tuple[Array, Array]:

@@ -2,8 +2,12 @@
 
 Below, ``a[i, j]`` is the weight of the edge from ``j`` to ``i``, and ``j`` runs over the incoming
 edges of ``i``. A node with no incoming edge scores 0 on every measure; leave such nodes out of
-an average with ``att.degree > 0``. Measures that compare a source with its target refuse a
-bipartite layer.
+an average with ``att.degree > 0``. A bipartite layer is refused by ``self_loop_attention``,
+``same_class_gain``, ``by_distance`` and the discrepancy from GCN.
+
+>>> att = attncore.Attention.from_dense(torch.tensor([[0.25, 0.75], [0.5, 0.5]]))
+>>> attncore.metrics.discrepancy(att)[:, 0]
+tensor([0.2500, 0.0000])
 """
 
 from __future__ import annotations
@@ -11,6 +15,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Literal
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -18,17 +23,6 @@ from attncore.attention import Attention, checked_edges, require_one_node_set, s
 
 if TYPE_CHECKING:
     import pandas as pd
-
-__all__ = [
-    "by_distance",
-    "discrepancy",
-    "entropy",
-    "head_overlap",
-    "head_variance",
-    "max_pairwise_difference",
-    "same_class_gain",
-    "self_loop_attention",
-]
 
 # A discrepancy. The paper calls 0.0083 very small, and treats CEP's 0.1754 as clearly not uniform.
 NEAR_UNIFORM = 0.1
@@ -163,10 +157,8 @@ def by_distance(att: Attention, edge_index: Tensor) -> pd.DataFrame:
     require_one_node_set(att, "attention by distance")
     weights = pd.DataFrame(att.weights.detach().cpu().double().numpy())
     weights["uniform"] = 1 / att.degree[att.edge_index[1]].cpu().numpy()
-    hops = _hops(
-        att.edge_index.cpu(), checked_edges(edge_index, att.num_nodes).cpu(), att.num_nodes
-    )
-    shares = weights.groupby(hops.numpy()).sum() / int(att.degree.count_nonzero())
+    hops = _hops(att, checked_edges(edge_index, att.num_nodes).cpu())
+    shares = weights.groupby(hops).sum() / int(att.degree.count_nonzero())
     rows = shares.reset_index(names="hops").melt(
         ["hops", "uniform"], var_name="head", value_name="share"
     )
@@ -186,14 +178,13 @@ METRICS: dict[str, Metric] = {
 }
 
 
-def _hops(pairs: Tensor, edges: Tensor, nodes: int) -> Tensor:
-    """``[pairs]``: shortest paths, found for a few targets at a time in their components alone."""
-    import numpy as np
+def _hops(att: Attention, edges: Tensor) -> np.ndarray:
+    """``[E]``: shortest paths, found for a few targets at a time in their components alone."""
     from scipy.sparse import csgraph, csr_matrix
 
+    nodes, (source, target) = att.num_nodes, att.edge_index.cpu().numpy()
     backwards = csr_matrix((np.ones(edges.shape[1]), edges.flip(0).numpy()), (nodes, nodes))
     _, component = csgraph.connected_components(backwards, directed=False)
-    source, target = pairs.numpy()
     hops = np.full(len(source), np.inf)
     joined = np.flatnonzero(component[source] == component[target])
     joined = joined[np.argsort(target[joined], kind="stable")]
@@ -203,7 +194,7 @@ def _hops(pairs: Tensor, edges: Tensor, nodes: int) -> Tensor:
         graph, indices = backwards[near][:, near], near.searchsorted(starts)
         found = csgraph.dijkstra(graph, indices=indices, unweighted=True)
         hops[some] = found[row, near.searchsorted(source[some])]
-    return torch.from_numpy(hops)
+    return hops
 
 
 def _per_node(att: Attention, values: Tensor) -> Tensor:

@@ -52,6 +52,9 @@ def neighbourhood(
         agreement: ``[N]`` from 0 to 1: how far to fill each source, such as ``y == y[node]``.
         color: the fill.
         labels: whether to write the weights, or a name for each source to write with them.
+
+    >>> att = attncore.Attention.from_dense(torch.eye(3))
+    >>> attncore.plot.neighbourhood(att, node=0).figure.savefig("node.png")
     """
     from matplotlib.colors import to_rgb
 
@@ -81,21 +84,14 @@ def neighbourhood(
         words = [f"{name}\n{weight}".strip() for name, weight in zip(short, words, strict=True)]
     ax = _axes(ax, 3.2, 3)
     for (x, y), weight in zip(places[:count], weights[shown], strict=True):
-        if weight:
-            ax.plot([0, x], [0, y], color=_GREY, lw=0.4 + 9 * weight, zorder=1)
+        ax.plot([0, x], [0, y], color=_GREY, lw=0.4 + 9 * weight if weight else 0, zorder=1)
     if count < spokes:
         ax.plot([0, 1], [0, 0], color=_GREY, lw=1, ls=":", zorder=1)
         rest = _weight(np.delete(weights, shown).sum())
         words.append(f"{len(sources) - count:,}\nmore\n{rest}")
     filled = np.append(fills[shown], 1)[:, None]
-    ax.scatter(
-        np.append(places[:count, 0], 0),
-        np.append(places[:count, 1], 0),
-        s=[110] * count + [620],
-        c=filled * to_rgb(color) + (1 - filled),
-        edgecolors="0.2",
-        zorder=2,
-    )
+    dots, tints = np.vstack([places[:count], [0, 0]]), filled * to_rgb(color) + (1 - filled)
+    ax.scatter(dots[:, 0], dots[:, 1], [110] * count + [620], tints, edgecolors="0.2", zorder=2)
     if labels is not False:
         style: dict[str, Any] = {"ha": "center", "va": "center", "size": 7.5, "parse_math": False}
         for (x, y), text in zip(places, words, strict=True):
@@ -126,7 +122,8 @@ def molecule(
 
     A bond shows the mean of its two directions, and an atom shows its weight in a readout. Of the
     pairs that are not bonds, the six with the highest values above 0 are joined by dashes.
-    A new figure gets a colour bar. For your own, call ``figure.colorbar(ax.images[0])``.
+    A new figure gets a colour bar. For your own, call ``figure.colorbar(ax.images[0])``. It needs
+    the ``molecules`` extra.
 
     Args:
         att: one layer on this molecule alone, with the atoms in the order of ``smiles``.
@@ -146,32 +143,30 @@ def molecule(
         )
     source, target = att.edge_index.cpu().numpy()
     values = _of_head(att, head) - (1 / np.bincount(target)[target] if difference else 0)
-    on_atoms, on_pairs = np.zeros(atoms), np.zeros((atoms, atoms))
+    pairs = np.zeros((atoms, atoms))  # a readout's atoms are on the diagonal
     if is_readout:
-        np.add.at(on_atoms, source, values)
+        np.add.at(pairs, (source, source), values)
     else:
-        np.add.at(on_pairs, (np.minimum(source, target), np.maximum(source, target)), values / 2)
-    on_pairs, on_bonds = np.triu(on_pairs, 1), []
-    for bond in parsed.GetBonds():
-        ends = tuple(sorted((bond.GetBeginAtomIdx(), bond.GetEndAtomIdx())))
-        on_bonds.append(on_pairs[ends])
-        on_pairs[ends] = 0
-    highest = np.argsort(on_pairs, axis=None)[-_MOST_PAIRS:]
-    others = [ends for i in highest if on_pairs[ends := divmod(int(i), atoms)] > 1e-6]
+        np.add.at(pairs, (source, target), values / 2)
+        pairs = np.triu(pairs + pairs.T, 1)
+    bonds = [tuple(sorted((b.GetBeginAtomIdx(), b.GetEndAtomIdx()))) for b in parsed.GetBonds()]
+    tinted = pairs.diagonal() if is_readout else [pairs[ends] for ends in bonds]
+    apart = np.triu(pairs, 1)
+    for ends in bonds:
+        apart[ends] = 0
+    highest = [divmod(int(i), atoms) for i in np.argsort(apart, axis=None)[-_MOST_PAIRS:]]
     if limit is None:
-        limit = max(0.1, *np.abs([*on_atoms, *on_bonds]), on_pairs.max()) if difference else 1
+        limit = max(0.1, *np.abs(tinted), apart.max()) if difference else 1
     diverging = colors.LinearSegmentedColormap.from_list("", [_BLUE, "white", _COLOURS[1]], 255)
     shades: Any = diverging if difference else colormaps["Blues"]
     scale = colors.Normalize(-limit if difference else 0, limit)
-    tints = dict(
-        enumerate(map(tuple, shades(scale(on_atoms if is_readout else on_bonds)).tolist()))
-    )
+    tints = {number: tuple(map(float, shades(scale(v)))) for number, v in enumerate(tinted)}
     pixels, places = _drawing(parsed, *((tints, {}) if is_readout else ({}, tints)))
     axes = _axes(ax, 3.8, 3)
     image = axes.imshow(pixels, shades, scale)
-    for a, b in others:
+    for a, b in (ends for ends in highest if apart[ends] > 1e-6):
         style: dict[str, Any] = {"arrowstyle": "-", "connectionstyle": "arc3,rad=0.3", "ls": "--"}
-        colour = shades(scale(on_pairs[a, b]))
+        colour = shades(scale(apart[a, b]))
         axes.add_patch(patches.FancyArrowPatch(places[a], places[b], color=colour, lw=1.5, **style))
     axes.set_axis_off()
     if ax is None:
@@ -190,19 +185,13 @@ def distances(att: Attention, edge_index: torch.Tensor, ax: Axes | None = None) 
     beyond = frame["hops"].where(finite, 0).max() + 1
     frame["hops"] = frame["hops"].where(finite, beyond)
     ax = _axes(ax, 4.5, 2.6)
-    for head, rows in frame.groupby("head"):
-        if head == 0:
-            ax.bar(rows["hops"], rows["uniform"], color="0.85", label="uniform")
-        colour, marker = _COLOURS[head % len(_COLOURS)], _MARKERS[head % len(_MARKERS)]
-        style: dict[str, Any] = {"color": colour, "marker": marker, "ms": 3, "lw": 1.2}
-        ax.plot(rows["hops"], rows["share"], label=f"head {head + 1}", **style)
-    ticks = range(int(beyond))[:: int(beyond) // 9 + 1]
-    ax.set_xticks(ticks)
-    if not finite.all():
-        ax.set_xticks([*ticks, beyond], [*map(str, ticks), "∞"])
+    ax.bar(*frame.query("head == 0")[["hops", "uniform"]].T.values, color="0.85", label="uniform")
+    _lines(ax, frame, "hops", "share", "head", lw=1.2, legend=att.heads <= len(_MARKERS))
+    ticks = {hops: str(hops) for hops in range(0, int(beyond), int(beyond) // 9 + 1)}
+    ticks |= {} if finite.all() else {beyond: "∞"}
+    ax.set_xticks(list(ticks), ticks.values())
     ax.set(xlabel="hops from source to target", ylabel="share of attention")
-    if att.heads <= len(_MARKERS):
-        ax.legend(frameon=False, ncols=att.heads // 6 + 1, fontsize="small")
+    ax.legend(frameon=False, ncols=min(att.heads // 6 + 1, 2), fontsize="small")
     return ax
 
 
@@ -262,13 +251,7 @@ def curve(audits: Sequence[Any] | Mapping[Any, Any], ax: Axes | None = None) -> 
         raise ValueError("audits is empty; pass one for each epoch")
     frame = pd.concat([_rows(each).assign(epoch=epoch) for epoch, each in by_epoch.items()])
     ax = _axes(ax, 4.5, 2.6)
-    for layer, rows in frame.groupby("layer"):
-        values = rows.groupby("epoch")["discrepancy_uniform"].agg(["mean", "min", "max"])
-        colour, marker = _COLOURS[layer % len(_COLOURS)], _MARKERS[layer % len(_MARKERS)]
-        style: dict[str, Any] = {"marker": marker, "ms": 3, "markevery": len(values) // 12 + 1}
-        ax.plot(values.index, values["mean"], color=colour, label=f"layer {layer + 1}", **style)
-        ax.fill_between(values.index, values["min"], values["max"], color=colour, alpha=0.15, lw=0)
-    ax.set_xlabel("epoch")
+    _lines(ax, frame, "epoch", "discrepancy_uniform", "layer", markevery=len(by_epoch) // 12 + 1)
     ax.locator_params("x", integer=True, min_n_ticks=1)
     ax.legend(frameon=False, ncols=min(frame["layer"].nunique(), 3))
     return _on_discrepancy_scale(ax)
@@ -280,12 +263,23 @@ def read_smiles(smiles: str) -> Any:
     from rdkit import Chem, rdBase
 
     lenient: Any = Chem.SmilesParserParams()
-    lenient.sanitize = False
+    lenient.sanitize = False  # unlike the keyword of that name, this still removes hydrogens
     with rdBase.BlockLogs():
         parsed = Chem.MolFromSmiles(smiles, lenient)
     if parsed is None:
         raise ValueError(f"RDKit cannot read the SMILES {smiles!r}")
     return parsed
+
+
+def _lines(ax: Axes, frame: Any, x: str, y: str, by: str, **style: Any) -> None:
+    """A line for each head or layer, at the mean of its rows and over a band of their range."""
+    import seaborn
+
+    frame = frame.sort_values(by, kind="stable", ignore_index=True)
+    names = frame[by].map(lambda number: f"{by} {number + 1}")
+    style |= {"palette": seaborn.color_palette(_COLOURS, names.nunique()), "ms": 4, "mew": 0}
+    style |= {"hue": names, "style": names, "markers": True, "dashes": False}
+    seaborn.lineplot(frame, x=x, y=y, errorbar=("pi", 100), ax=ax, **style)
 
 
 def _drawing(
@@ -299,13 +293,7 @@ def _drawing(
     drawer: Any = rdMolDraw2D.MolDraw2DCairo(520, 520)
     drawer.drawOptions().useBWAtomPalette()
     with rdBase.BlockLogs():
-        drawer.DrawMolecule(
-            parsed,
-            highlightAtoms=list(atoms),
-            highlightAtomColors=atoms,
-            highlightBonds=list(bonds),
-            highlightBondColors=bonds,
-        )
+        drawer.DrawMolecule(parsed, list(atoms), list(bonds), atoms, bonds)
     drawer.FinishDrawing()
     points = map(drawer.GetDrawCoords, range(parsed.GetNumAtoms()))
     return imread(io.BytesIO(drawer.GetDrawingText())), [(each.x, each.y) for each in points]

@@ -2,11 +2,16 @@
 
 Every function returns an ``edge_index`` that holds each kept edge once, sorted by source and
 then target. Self loops in the input are always kept, and none is added. A bipartite layer has no
-self loops: its source 0 and target 0 are different nodes.
+self loops, and refuses ``undirected``: its source 0 and target 0 are different nodes.
 
 A budget is a ``count`` of edges, or a ``share`` of the distinct edges. It includes the self loops,
 as the paper's "% edges left" does; if they alone exceed it, only they are kept. With
-``undirected=True`` an edge stays together with its reverse, so one place may go unspent.
+``undirected=True`` an edge stays together with its reverse, if the input has that, so one place
+may go unspent. A ``seed`` gives the same edges on every device and for every order of the edges.
+
+>>> att = attncore.Attention.from_dense(torch.tensor([[0.25, 0.75], [0.4, 0.6]]))
+>>> attncore.sparsify.top_k([att], 1).tolist()
+[[0, 1, 1], [0, 0, 1]]
 """
 
 from collections.abc import Sequence
@@ -71,8 +76,7 @@ def uniform_neighbor(
 ) -> Tensor:
     """Keep each node's self loop, and up to ``k`` of its other incoming edges, drawn uniformly.
 
-    A budget is spread evenly: every node draws k or k + 1 edges, if it has that many. The same
-    ``seed`` gives the same edges on every device and for every edge order.
+    A budget is spread evenly: every node draws k or k + 1 edges, if it has that many.
     """
     check_amount(k=k, share=share, count=count, least_k=0)
     if k is not None:
@@ -95,8 +99,7 @@ def uniform_graphwise(
 ) -> Tensor:
     """Keep the self loops, and other edges drawn uniformly until the budget is spent.
 
-    The same ``seed`` gives the same edges on every device and edge order. ``share`` and ``count``
-    make different draws from it.
+    ``share`` and ``count`` make different draws from one ``seed``.
     """
     check_amount(share=share, count=count)
     if share is None:

@@ -2,7 +2,15 @@
 
 Each returns a copy of a ``Data`` or ``Batch`` with only the chosen edges, in their old order and
 with every edge attribute aligned. Self loops in the data stay, and none is added. A ``share`` is of
-the data's own edges. With ``undirected=True`` an edge stays together with its reverse.
+the data's own edges. The labels of link prediction are left alone, and a ``Batch`` is sparsified as
+one graph. With one ``seed``, a graph always gets the same edges.
+
+>>> from torch_geometric.data import Data
+>>> from torch_geometric.nn import GATConv
+>>> edge_index = torch.tensor([[0, 1, 2, 0], [0, 0, 0, 1]])
+>>> data = Data(torch.zeros(3, 4), edge_index, edge_attr=torch.tensor([10, 11, 12, 13]))
+>>> attncore.transforms.TopK(GATConv(4, 8), k=2)(data).edge_attr
+tensor([10, 11, 13])
 """
 
 import copy
@@ -39,9 +47,12 @@ class _Sparsify(BaseTransform):
     def _choose(self, data: Data) -> Tensor:
         raise NotImplementedError
 
-    def __repr__(self) -> str:
-        settings = {n: getattr(self, n, None) for n in ("k", "t", "share", "undirected", "seed")}
-        given = (f"{n}={v}" for n, v in settings.items() if v is not None and v is not False)
+    def _settings(self) -> dict[str, Any]:
+        found = {n: getattr(self, n, None) for n in ("k", "t", "share", "undirected", "seed")}
+        return {n: v for n, v in found.items() if v is not None and v is not False}
+
+    def __repr__(self) -> str:  # by which PyG tells whether a dataset's pre_transform has changed
+        given = (f"{name}={value}" for name, value in self._settings().items())
         return f"{type(self).__name__}({', '.join(given)})"
 
 
@@ -49,7 +60,8 @@ class TopK(_Sparsify):
     """``sparsify.top_k`` on the attention that ``model`` gives each graph.
 
     Args:
-        model: a model that ``capture`` can read, on any device.
+        model: one that ``capture`` can read, on any device, also compiled or in ``DataParallel``.
+            Readouts take no part, nor do dense layers in a model that has others.
         k: the places for each node, head and layer.
         share: in place of ``k``, the share of the data's edges to keep.
         undirected: keep an edge together with its reverse.
@@ -92,12 +104,11 @@ class Threshold(_Sparsify):
         self.model, self.t, self.undirected, self.inputs = model, t, undirected, inputs
 
     def _choose(self, data: Data) -> Tensor:
-        layers = _attention(self.model, data, self.inputs)
-        return sparsify.threshold(layers, self.t, undirected=self.undirected)
+        return sparsify.threshold(_attention(self.model, data, self.inputs), **self._settings())
 
 
 class UniformNeighbor(_Sparsify):
-    """``sparsify.uniform_neighbor``. A graph always gets the same edges for one ``seed``."""
+    """``sparsify.uniform_neighbor`` on each graph."""
 
     def __init__(
         self,
@@ -111,9 +122,7 @@ class UniformNeighbor(_Sparsify):
         self.k, self.share, self.undirected, self.seed = k, share, undirected, seed
 
     def _choose(self, data: Data) -> Tensor:
-        return sparsify.uniform_neighbor(
-            data.edge_index, self.k, share=self.share, undirected=self.undirected, seed=self.seed
-        )
+        return sparsify.uniform_neighbor(data.edge_index, **self._settings())
 
 
 class _ToShare(_Sparsify):
@@ -124,43 +133,40 @@ class _ToShare(_Sparsify):
         self.share, self.undirected, self.seed = share, undirected, seed
 
     def _choose(self, data: Data) -> Tensor:
-        settings = {"undirected": self.undirected, "seed": self.seed}
-        return self._function(data.edge_index, self.share, **settings)
+        return self._function(data.edge_index, **self._settings())
 
 
 class UniformGraphwise(_ToShare):
-    """``sparsify.uniform_graphwise``. A graph always gets the same edges for one ``seed``."""
+    """``sparsify.uniform_graphwise`` on each graph."""
 
     _function = staticmethod(sparsify.uniform_graphwise)
 
 
 class LocalDegree(_ToShare):
-    """``sparsify.local_degree``. A graph always gets the same edges for one ``seed``."""
+    """``sparsify.local_degree`` on each graph."""
 
     _function = staticmethod(sparsify.local_degree)
 
 
 class DSpar(_ToShare):
-    """``sparsify.dspar``. A graph always gets the same edges for one ``seed``."""
+    """``sparsify.dspar`` on each graph."""
 
     _function = staticmethod(sparsify.dspar)
 
 
 def _with_edges(data: Data, keep: Tensor) -> Data:
-    sparse, chosen = copy.copy(data), keep.nonzero()[:, 0]
+    sparse, chosen = copy.copy(data), keep.nonzero()[:, 0].cpu()
     slices = dict(getattr(data, "_slice_dict", {}))  # where each graph of a Batch starts
     for key in filter(lambda key: _follows_edges(data, key), data.keys()):
         value = data[key]
         if isinstance(value, Tensor):
             sparse[key] = value.index_select(data.__cat_dim__(key, value), chosen.to(value.device))
+        elif isinstance(value, list | tuple):
+            sparse[key] = [value[i] for i in chosen]
         else:
-            sparse[key] = (
-                [value[i] for i in chosen]
-                if isinstance(value, list | tuple)
-                else value[chosen.cpu().numpy()]
-            )
+            sparse[key] = value[chosen.numpy()]
         if key in slices:
-            slices[key] = torch.searchsorted(chosen.cpu(), slices[key].cpu())
+            slices[key] = torch.searchsorted(chosen, slices[key].cpu())
     if slices:
         sparse._slice_dict = slices
     return sparse
@@ -197,6 +203,7 @@ def _unwrapped(model: Any) -> nn.Module:
 
 
 def usual_inputs(model: nn.Module, data: Data) -> tuple[tuple[object, ...], dict[str, object]]:
+    """The arguments and keywords with which a model is called on ``data``."""
     parameters = inspect.signature(model.forward).parameters.values()
     named = [p for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
     passes_on = any(p.kind is p.VAR_KEYWORD for p in parameters)

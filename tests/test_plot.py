@@ -81,6 +81,7 @@ def test_a_pair_that_is_no_bond_is_joined_and_its_distance_drawn(ax):
     ax = plot.distances(att, torch.tensor([[0, 1], [1, 0]]), ax.figure.add_subplot())
     assert ax.lines[0].get_ydata() == pytest.approx([0.6 / 3, 0.5 / 3, 1.9 / 3])
     assert [label.get_text() for label in ax.get_xticklabels()] == ["0", "1", "∞"]
+    assert {text.get_text() for text in ax.get_legend().texts} == {"head 1", "uniform"}
 
 
 def test_heads_are_averaged_and_untrained_layers_are_bars(ax):
