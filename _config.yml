@@ -31,6 +31,12 @@ sphinx:
       - sphinx_external_toc
       - sphinx_book_theme
       - sphinx-mathjax-offline
+      - sphinx.ext.autodoc
+      - sphinx.ext.napoleon
+    autodoc_member_order: bysource
+    autodoc_typehints: none # the docstrings give shapes, which say more
+    napoleon_use_ivar: true
+    toc_object_entries: false
     html_theme_options:
       navbar_persistent: [] # or the theme adds a second header, which breaks the phone menu
     html_static_path: [book/_static]

@@ -36,10 +36,12 @@ parts:
       - file: book/control_no_teacher
   - caption: Your own work
     chapters:
+      - file: book/guide/reading
+      - file: book/guide/reexecuting
+      - file: book/guide/your_data
+      - file: book/guide/comparing
       - file: book/your_attention
       - file: book/your_model
-      - file: book/guide/comparing
-      - file: book/guide/your_data
       - file: book/guide/faster_sage
       - file: book/guide/chapters
   - caption: Reference
@@ -47,7 +49,6 @@ parts:
       - file: book/guide/glossary
       - file: book/guide/exhibits
       - file: book/guide/about
-      - file: book/guide/reexecuting
       - file: book/guide/studies
       - file: book/guide/plugins
       - file: book/guide/commands

@@ -1,14 +1,18 @@
-"""The examples in the README, the guide and the chapters' suggestions."""
+"""The examples in the README, the guide, the docstrings and the chapters' suggestions."""
 
 import doctest
+import pkgutil
 import re
 import runpy
 import shlex
 
 import nbformat
+import numpy as np
 import pytest
+import torch
 from support import ROOT, book_store, chapter_of_the_guide, write_chapter
 
+import attncore
 from attncore import cli as command_line
 from attncore.lab.chapters import CHAPTERS, find_chapter
 from attncore.runs import runner
@@ -25,6 +29,9 @@ COMMANDS = {
     for page, text in (TEXTS | PROSE).items()
     for line in re.findall(r"^attncore ([^#>\n]+)", text, re.M)
 }
+
+DOCUMENTED = re.findall(r"^\.\. auto\w+:: ([\w.]+)", TEXTS["api"], re.M)
+FLAGS = doctest.NORMALIZE_WHITESPACE | doctest.ELLIPSIS
 
 
 def commands(*names):
@@ -43,9 +50,21 @@ def readers_folder(tmp_path, monkeypatch):
 @pytest.mark.parametrize("page", [page for page, text in TEXTS.items() if ">>>" in text])
 def test_the_python_examples(page):
     example = doctest.DocTestParser().get_doctest(TEXTS[page].replace("```", "\n"), {}, page, "", 0)
-    flags = doctest.NORMALIZE_WHITESPACE | doctest.ELLIPSIS
-    failed, attempted = doctest.DocTestRunner(optionflags=flags).run(example)
+    failed, attempted = doctest.DocTestRunner(optionflags=FLAGS).run(example)
     assert attempted and not failed
+
+
+def test_the_examples_of_the_reference():
+    tester, imports = doctest.DocTestRunner(optionflags=FLAGS), {"torch": torch, "np": np}
+    for name in DOCUMENTED:
+        shown = pkgutil.resolve_name(name)
+        for example in doctest.DocTestFinder().find(shown, globs=imports | {"attncore": attncore}):
+            tester.run(example)
+    assert tester.tries > 15 and not tester.failures
+
+
+def test_the_reference_has_every_public_name():
+    assert set(attncore.__all__) <= {name.split(".")[1] for name in DOCUMENTED}
 
 
 @pytest.mark.parametrize("line", commands("run", "train"))
