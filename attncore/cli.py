@@ -201,7 +201,7 @@ def train(
 ) -> int:
     """Train the runs that chapters lack, by default those of the whole book."""
     from attncore.lab import study
-    from attncore.runs import runner
+    from attncore.runs import progress, runner, workers
 
     values = _values(pairs, profile=profile, device=device, jobs=jobs, store=store)
     remote = values.pop("device", None) if scheduler else None  # the workers judge their own
@@ -216,7 +216,7 @@ def train(
             print(f"The records are in {records.root}")
         return _report(failures)
     study.announce(parameters)
-    for line in runner.preview(todo, records, parameters.device, parameters.jobs):
+    for line in progress.forecast(todo, records, parameters.jobs or workers.default_jobs("cpu")):
         print(line)
     return 0
 
@@ -250,11 +250,9 @@ def verify(
         raise UserError(f"{where.root} has no record of such a run under {max_seconds} seconds")
     print(f"Retraining {len(records)} of the records, sampled with --seed {seed}", flush=True)
     agreeing = 0
-    for comparison in verify.verify(
-        records, None if parameters.device == "auto" else parameters.device
-    ):
-        print(comparison, flush=True)
-        agreeing += comparison.passed
+    for found in verify.verify(records, parameters.device):
+        print(found, flush=True)
+        agreeing += found.passed
     print(f"{agreeing} of {len(records)} agree.")
     return int(agreeing < len(records))
 

@@ -4,8 +4,9 @@ import copy
 import os
 import platform
 import shutil
-import time
+import timeit
 from collections.abc import Callable
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 from statistics import median
@@ -14,19 +15,17 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from attncore.data.graphs import TRAIN, Graphs, offsets, undirected
 from attncore.files import cache_dir, folder_from_environment
 from attncore.nn import GAT, ops
+from attncore.nn.adjacency import Adjacency
 from attncore.nn.scores import SCORES
 from attncore.runs.workers import cores
-from attncore.training.loop import Trainer
 from attncore.training.models import clock, isolated
 from attncore.training.run import processor, versions
-from attncore.training.spec import Spec
 
 TOLERANCE = 1e-3  # of the largest value; float32 rounding stays far below it
 PPI_NODES = 2245  # in an average training graph
-_PPI_PAIRS, _PPI_FEATURES, _PPI_LABELS, _PPI_HEADS = 14, 50, 121, (4, 4, 6)  # pairs for each node
+_DEGREE, _FEATURES, _LABELS, _HEADS = 28, 50, 121, (4, 4, 6)  # as in PPI and its GAT
 _CPU_STEPS, _GPU_STEPS = 3, 30
 
 
@@ -40,11 +39,14 @@ def check(device: torch.device, width: int, say: Callable[[str], None]) -> bool:
     path = loops if device.type == "cpu" else "Triton kernels" if fused else "the portable path"
     say(f"Device: {device.type}, {processor(device)}, with {path}")
     if device.type == "cuda":
-        say(f"Triton: {_triton()}")
-    say(f"Data: {_data()}")
-    if fused and device.type == "cuda" and not c_compiler():
-        say("Install a C compiler, or unset ATTNCORE_TRITON.")
-        return False
+        triton = "installed" if find_spec("triton") else "not installed"
+        compiler = c_compiler() or "none was found; install gcc or clang, or set CC"
+        say(f"Triton: {triton}. It needs a C compiler: {compiler}")
+        if fused and not c_compiler():
+            say("Install a C compiler, or unset ATTNCORE_TRITON.")
+            return False
+    folders = filter(None, [folder_from_environment("ATTNCORE_DATA"), cache_dir() / "raw"])
+    say(f"Data: {'; '.join(map(_held, folders))}. Training downloads what is absent.")
     with isolated(device, threads):
         say("Outputs and gradients, against the CPU in float64:")
         for score in SCORES:
@@ -52,11 +54,8 @@ def check(device: torch.device, width: int, say: Callable[[str], None]) -> bool:
             agreed &= error < TOLERANCE
             say(f"  {score}: {'agrees' if error < TOLERANCE else 'DIFFERS'}, within {error:.0e}")
         say(f"A training step on random graphs of PPI's size, at width {width}:")
-        spec = Spec("ppi", "", heads=_PPI_HEADS, width=width, residual_layers=2, batch_size=2)
-        trainer = Trainer(spec, graphs := _like_ppi(), device)
-        ours = _seconds(lambda: trainer.train_epoch(1), device)
+        ours, theirs = _step_seconds(width, device)
         say(f"  attncore: {ours * 1000:,.1f} ms")
-        theirs = _seconds(_pyg_step(graphs, width, device), device)
         say(f"  PyG: {theirs * 1000:,.1f} ms, or {theirs / ours:.2f} times as long")
     return agreed
 
@@ -84,63 +83,39 @@ def c_compiler() -> str | None:
     return next(filter(None, map(shutil.which, names)), None)
 
 
-def _triton() -> str:
-    installed = "installed" if find_spec("triton") else "not installed"
-    compiler = c_compiler() or "none was found; install gcc or clang, or set CC"
-    return f"{installed}. It needs a C compiler: {compiler}"
+def _held(folder: Path) -> str:
+    names = sorted({path.parent.name for path in folder.glob("*/*")})
+    return f"{folder} holds {', '.join(names) or 'nothing'}"
 
 
-def _data() -> str:
-    def held(folder: Path) -> str:
-        names = sorted({path.parent.name for path in folder.glob("*/*")})
-        return f"{folder} holds {', '.join(names) or 'nothing'}"
-
-    folders = filter(None, [folder_from_environment("ATTNCORE_DATA"), cache_dir() / "raw"])
-    return "; ".join(map(held, folders)) + ". Training downloads what is absent."
-
-
-def _like_ppi() -> Graphs:
-    nodes = 2 * PPI_NODES
-    pairs = torch.randint(PPI_NODES, (2, _PPI_PAIRS * PPI_NODES, 2))
-    pairs[1] += PPI_NODES
-    x, y = torch.randn(nodes, _PPI_FEATURES), torch.rand(nodes, _PPI_LABELS).round()
-    structure = x.numpy(), undirected(pairs.numpy(), nodes), offsets([PPI_NODES] * 2)
-    return Graphs(*structure, y.numpy(), torch.full([nodes], TRAIN).numpy(), "multilabel")
-
-
-def _pyg_step(graphs: Graphs, width: int, device: torch.device) -> Callable[[], None]:
+def _step_seconds(width: int, device: torch.device) -> list[float]:
+    """The median wall time of a step on two graphs: our GAT's, and that of PyG's layers."""
     from torch_geometric.nn import GATConv
 
-    first, second, third = _PPI_HEADS
-    convs = nn.ModuleList(
-        [
-            GATConv(_PPI_FEATURES, width, first, add_self_loops=False),
-            GATConv(first * width, width, second, add_self_loops=False, residual=True),
-            GATConv(second * width, _PPI_LABELS, third, False, add_self_loops=False, residual=True),
-        ]
-    ).to(device)
-    optimiser = torch.optim.Adam(convs.parameters(), fused=True)
-    edges = torch.stack([torch.from_numpy(ends) for ends in graphs.adjacency.nonzero()[::-1]])
-    edges = edges.to(device, torch.int64)
-    features, y = (torch.from_numpy(each).to(device) for each in (graphs.x, graphs.y))
+    nodes, (first, second, third) = 2 * PPI_NODES, _HEADS
+    pairs = torch.randint(PPI_NODES, (2, 2, _DEGREE * PPI_NODES))
+    edges = torch.cat([pairs[0], pairs[1] + PPI_NODES, torch.arange(nodes).expand(2, -1)], 1)
+    x, y = torch.randn(nodes, _FEATURES), torch.rand(nodes, _LABELS)
+    x, y, edges = x.to(device), y.to(device), edges.to(device)
+    ours = GAT(_FEATURES, width, _LABELS, _HEADS, residual_layers=2)
+    conv = partial(GATConv, add_self_loops=False, residual=True)
+    convs = nn.ModuleList([conv(_FEATURES, width, first, residual=False)])
+    convs += [conv(first * width, width, second), conv(second * width, _LABELS, third, False)]
 
-    def step() -> None:
-        x = features
-        for depth, conv in enumerate(convs):
-            x = conv(F.elu(x) if depth else x, edges)
-        optimiser.zero_grad()
-        F.binary_cross_entropy_with_logits(x, y).backward()
-        optimiser.step()
+    def seconds(model: nn.Module, forward: Callable[[], Tensor]) -> float:
+        optimiser = torch.optim.Adam(model.to(device).parameters(), fused=True)
 
-    return step
+        def step() -> None:
+            optimiser.zero_grad()
+            F.binary_cross_entropy_with_logits(forward(), y).backward()
+            optimiser.step()
+            clock(device)  # which waits for a GPU
 
+        steps = _CPU_STEPS if device.type == "cpu" else _GPU_STEPS
+        return median(timeit.repeat(step, number=1, repeat=1 + steps)[1:])  # the first compiles
 
-def _seconds(step: Callable[[], object], device: torch.device) -> float:
-    """The median wall time, after a first step that compiles and allocates."""
-    times = []
-    for _ in range(1 + (_CPU_STEPS if device.type == "cpu" else _GPU_STEPS)):
-        started = time.perf_counter()
-        step()
-        clock(device)  # which waits for a GPU
-        times.append(time.perf_counter() - started)
-    return median(times[1:])
+    def theirs() -> Tensor:
+        return convs[2](F.elu(convs[1](F.elu(convs[0](x, edges)), edges)), edges)
+
+    sorted_edges = Adjacency.from_edges(edges, nodes, False)
+    return [seconds(ours, partial(ours, x, sorted_edges)), seconds(convs, theirs)]

@@ -1,90 +1,110 @@
-"""The runner's progress bar, measured in estimated seconds of work."""
+"""How far training has come and how long it will take, from the runs and epochs that have ended."""
 
+import io
 import sys
 import time
+from collections import Counter
+from collections.abc import Iterable, Iterator
 
 from tqdm import tqdm
 
-from attncore.runs.estimate import START_UP, Estimator, duration, timed_epoch
+from attncore.markup import counted
 from attncore.runs.store import Store, published
 from attncore.training.checkpoints import Checkpoint
 from attncore.training.spec import Spec
 
 _FIRST_LINE, _LONGEST_SILENCE = 15, 900  # seconds between lines in a log, which double
-
-
-def estimator_for(todo: list[Spec], store: Store, gpu: bool, may_time: bool = False) -> Estimator:
-    datasets, stores = {spec.dataset for spec in todo}, (published(), store)
-    records = [record for name in datasets for each in stores for record in each.of(name)]
-    return Estimator(records, gpu, timed_epoch if may_time else None)
-
-
-def forecast(todo: list[Spec], estimator: Estimator, slots: int) -> str:
-    seconds = [estimator.seconds(spec) for spec in todo]
-    wall = duration(START_UP + max(sum(seconds) / slots, *seconds))
-    runs = "1 run" if len(todo) == 1 else f"{len(todo)} runs"
-    where = "GPUs" if estimator.gpu else "CPUs"
-    return f"{runs} to train: about {wall} with {min(slots, len(todo))} at a time on {where}."
+_EPOCHS_IN_PATIENCES = 2.5  # about how long a run lasts if early stopping ends it
+_UNKNOWN_PACE = 0.1  # seconds for an epoch on data that have no record
 
 
 class Progress:
     """A bar on a terminal. Anywhere else it writes a plain line, less and less often."""
 
-    def __init__(self, todo: list[Spec], estimator: Estimator, slots: int) -> None:
-        self._estimator, self._runs = estimator, len(todo)
-        self._finished, self._finished_seconds = 0, 0.0
+    def __init__(self) -> None:
+        self._terminal, self._finished = sys.stderr.isatty(), 0
+        self._shares: dict[str, float] = {}  # how much is done of each run that has begun
         self._started = self._drawn = time.monotonic()
-        self._slots, self._total = min(slots, len(todo)), sum(map(self._estimator.seconds, todo))
-        self._resumed = {s.key: self._done(s) for s in todo if Checkpoint(s.key).path.exists()}
-        self._head_start = 0.0  # work that an earlier runner did, which says nothing of our pace
-        print(forecast(todo, self._estimator, slots), file=sys.stderr, flush=True)
+        meter = "{percentage:3.0f}%|{bar:20}| " if self._terminal else ""
         self._bar = tqdm(
-            total=self._total,
-            disable=None,
-            bar_format="{percentage:3.0f}%|{bar:20}| {elapsed} spent, {desc}",
+            file=sys.stderr if self._terminal else io.StringIO(),
+            bar_format=meter + "{elapsed} spent, {remaining} left; {desc}",
         )
 
-    def expect(self, left: list[Spec]) -> None:
-        """These runs are now thought to remain."""
-        self._runs = self._finished + len(left)
-        seconds = self._finished_seconds + sum(map(self._estimator.seconds, left))
-        self._total = self._bar.total = seconds
+    def expect(self, new: Iterable[Spec], left: int) -> None:
+        """These runs have joined the queue, and ``left`` are now thought to remain in all."""
+        resumed = {spec.key: _share(spec, epoch) for spec in new if (epoch := _epoch(spec))}
+        self._shares |= resumed
+        self._bar.initial += sum(resumed.values())  # earlier work says nothing of today's pace
+        self._bar.total = self._finished + left
 
     def finish(self, spec: Spec) -> None:
         self._finished += 1
-        self._finished_seconds += self._estimator.seconds(spec)
+        self._shares.pop(spec.key, None)
 
-    def update(self, running: list[Spec]) -> None:
+    def update(self, running: Iterable[Spec]) -> None:
         silence = min(max(self._drawn - self._started, _FIRST_LINE), _LONGEST_SILENCE)
-        if time.monotonic() - self._drawn > (silence if self._bar.disable else 0.5):
+        if time.monotonic() - self._drawn > (0.5 if self._terminal else silence):
             self._draw(running)
 
     def say(self, message: str) -> None:
         self._bar.write(message, file=sys.stderr)
 
     def close(self) -> None:
-        self._draw([])
+        if self._bar.total:
+            self._draw([])
         self._bar.close()
 
-    def _done(self, spec: Spec) -> float:
-        share = min(Checkpoint(spec.key).epoch() / self._estimator.epochs(spec), 0.99)
-        return share * self._estimator.seconds(spec)
-
-    def _draw(self, running: list[Spec]) -> None:
-        seconds, notes = self._finished_seconds, [f"{self._finished}/{self._runs} runs"]
+    def _draw(self, running: Iterable[Spec]) -> None:
+        notes = [f"{self._finished}/{self._bar.total} runs"]
         for spec in running:
-            self._head_start += self._resumed.pop(spec.key, 0)
-            if epoch := Checkpoint(spec.key).epoch():
-                seconds += self._done(spec)
+            if epoch := _epoch(spec):
+                self._shares[spec.key] = max(_share(spec, epoch), self._shares.get(spec.key, 0))
                 notes.append(f"{spec.dataset} epoch {epoch}")
-        self._bar.n, self._drawn = min(seconds, self._total), time.monotonic()
-        # The records' pace counts as a minute of evidence, so the first figures are not wild.
-        worked = max(self._bar.n - self._head_start, 0)
-        pace = (self._drawn - self._started + 60) / (worked + 60 * self._slots)
-        left = f"about {duration((self._total - self._bar.n) * pace)} left; "
-        done = self._finished == self._runs
-        words = ("" if done else left) + ", ".join(notes[:4])
-        if self._bar.disable:
-            self.say(f"{duration(self._drawn - self._started)} spent, {words}")
-        else:
-            self._bar.set_description_str(words)
+        self._bar.n, self._drawn = self._finished + sum(self._shares.values()), time.monotonic()
+        self._bar.set_description_str(", ".join(notes[:4]))
+        if not self._terminal:
+            self.say(str(self._bar))
+
+
+def forecast(todo: list[Spec], store: Store, jobs: int) -> Iterator[str]:
+    """For a dry run: a line for each group of seeds, and one for all, with a rough time."""
+    counts, groups = Counter(spec.group for spec in todo), {spec.group: spec for spec in todo}
+    paces = {name: _paces(name, store) for name in {spec.dataset for spec in todo}}
+    seconds = {}
+    for group, spec in groups.items():
+        known = paces[spec.dataset]
+        pace = known[min(known, key=lambda w: abs(w - spec.width))] if known else _UNKNOWN_PACE
+        seconds[group] = pace * min(spec.epochs, _EPOCHS_IN_PATIENCES * spec.patience)
+        cost = _duration(counts[group] * seconds[group])
+        yield f"{counts[group]:4} x {str(spec).rpartition(' seed')[0]}: about {cost}"
+    if jobs := min(jobs, len(todo)):
+        wall = _duration(max(sum(seconds[spec.group] for spec in todo) / jobs, *seconds.values()))
+        yield f"{counted(len(todo), 'run')} to train: about {wall} on CPUs, {jobs} at a time."
+
+
+def _paces(dataset: str, store: Store) -> dict[int, float]:
+    """The CPU seconds of an epoch in a dataset's records, for each width."""
+    seconds: Counter[int] = Counter()
+    epochs: Counter[int] = Counter()
+    for record in (*published().of(dataset), *Store(store.root, published=False).of(dataset)):
+        if record["device"] == "cpu":
+            seconds[record.spec.width] += record["seconds"]
+            epochs[record.spec.width] += record["training"]["last_epoch"]
+    return {width: seconds[width] / count for width, count in epochs.items() if count}
+
+
+def _epoch(spec: Spec) -> int:
+    return Checkpoint(spec.key).epoch()
+
+
+def _share(spec: Spec, epoch: int) -> float:
+    """How much of a run is done, if it goes on for its patience or else to its cap."""
+    return epoch / min(spec.epochs, epoch + spec.patience)
+
+
+def _duration(seconds: float) -> str:
+    for unit, size in (("s", 1), ("min", 60)):
+        if seconds < 90 * size:
+            return f"{max(seconds / size, 1):.0f} {unit}"
+    return f"{seconds / 3600:.1f} h"

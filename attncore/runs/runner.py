@@ -2,27 +2,22 @@
 
 import sys
 import time
-from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Sized
 from contextlib import closing, suppress
-from dataclasses import dataclass
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
-import psutil
 from filelock import BaseFileLock, Timeout
 
-from attncore.data import catalog
 from attncore.errors import UserError
 from attncore.files import cache_dir
-from attncore.runs.estimate import duration
-from attncore.runs.progress import Progress, estimator_for, forecast
+from attncore.markup import counted
+from attncore.runs.progress import Progress
 from attncore.runs.store import Store
 from attncore.runs.weights import outputs_path, weights_path
 from attncore.runs.workers import ClusterWorkers, Job, LocalWorkers, Workers, reason_for
 from attncore.training import checkpoints
-from attncore.training.models import least_bytes
 from attncore.training.records import Record
-from attncore.training.run import Outcome, dataset_of
+from attncore.training.run import Outcome
 from attncore.training.spec import Spec
 
 _WORTH_KEEPING = 10  # seconds of training, above which weights are cached for later students
@@ -34,8 +29,9 @@ class Staged(Protocol):
     def specs(self, store: Store) -> list[Spec]:
         """The runs that are known so far."""
 
-    def ahead(self, store: Store) -> list[Spec]:
-        """Stand-ins for the others, to estimate their time."""
+    def ahead(self, store: Store) -> Sized:
+        """An item for each run that is not known yet, if it can tell. Progress counts them."""
+        return ()
 
 
 def missing(specs: Iterable[Spec], store: Store) -> list[Spec]:
@@ -57,84 +53,78 @@ def train(
     scheduler: str | None = None,
     staged: Staged | None = None,
 ) -> list[str]:
-    """Train the missing runs into ``store``. Returns a line for each run that failed."""
+    """Train the missing runs into ``store``. Returns a line for each run that failed.
+
+    A ``staged`` plan is asked again whenever a run ends and leaves a worker with nothing to do.
+    """
     _adopt_rescued(store)
-    specs = [*(staged.specs(store) if staged else ()), *specs]
+    planned = [*(staged.specs(store) if staged else ()), *specs]
     failures: dict[str, str] = {}
-    if todo := missing(specs, store):
-        expected = todo + (staged.ahead(store) if staged else [])
-        workers: Workers
-        if scheduler:
-            workers = ClusterWorkers(scheduler, device)
-        else:
-            _check_data_and_memory(todo)
-            workers = LocalWorkers(jobs, device, runs=len(expected))
-        with closing(workers):
-            here = not scheduler and not workers.on_gpus
-            estimator = estimator_for(todo, store, workers.on_gpus, may_time=here)
-            with closing(Progress(expected, estimator, workers.slots)) as progress:
-                failures = _Queue(todo, store, workers, progress).drain(staged)
-    for spec in specs:
+    if missing(planned, store):
+        workers = ClusterWorkers(scheduler, device) if scheduler else LocalWorkers(jobs, device)
+        with closing(workers), closing(Progress()) as progress:
+            queue = _Queue(store, workers, progress, staged)
+            runs = counted(queue.add(planned), "run")
+            where = "GPUs" if workers.on_gpus else "CPUs"
+            progress.say(f"{runs} to train on {where}, up to {workers.slots} at a time.")
+            queue.drain()
+        planned, failures = list(queue.planned.values()), queue.failures
+    for spec in planned:
         if (record := store.get(spec)) and record.diverged:
             epoch = record["training"]["last_epoch"] + 1
             failures[spec.key] = f"{spec}: diverged in epoch {epoch}; try a lower lr"
     return list(failures.values())
 
 
-def preview(todo: list[Spec], store: Store, device: str, jobs: int | None) -> Iterator[str]:
-    """A line for each group of the runs, and one for all, with the time that they would take."""
-    workers = LocalWorkers(jobs, device)
-    estimator = estimator_for(todo, store, workers.on_gpus)
-    counts = Counter(spec.group for spec in todo)
-    for spec in {spec.group: spec for spec in todo}.values():
-        cost = duration(counts[spec.group] * estimator.seconds(spec))
-        yield f"{counts[spec.group]:4} x {str(spec).rpartition(' seed')[0]}: about {cost}"
-    if todo:
-        yield forecast(todo, estimator, workers.slots)
-
-
-def _check_data_and_memory(todo: list[Spec]) -> None:
-    """Once, here, so that absent data or a run that cannot fit stops it all with one message."""
-    memory = psutil.virtual_memory().total
-    for spec in sorted({spec.group: spec for spec in todo}.values(), key=lambda spec: spec.dataset):
-        if (needed := least_bytes(spec, catalog.load(dataset_of(spec)))) > memory:
-            raise UserError(
-                f"{spec} needs at least {needed / 1e9:,.0f} GB of memory, and this machine has "
-                f"{memory / 1e9:,.0f} GB; lower width, heads or layers"
-            )
-    catalog.built_in.cache_clear()
-
-
-@dataclass
-class _Started:
+class _Started(NamedTuple):
     spec: Spec
     job: Job
-    claim: BaseFileLock
+    claim: BaseFileLock  # which tells other runners on this store to leave the run alone
 
 
 class _Queue:
-    def __init__(self, todo: list[Spec], store: Store, workers: Workers, bar: Progress) -> None:
-        self.waiting = {spec.key: spec for spec in todo}
-        self.store, self.workers, self.progress = store, workers, bar
-        self.teachers = {spec.teacher.key for spec in todo if spec.teacher}
+    """The runs of one call to ``train``, each under its key."""
+
+    def __init__(
+        self, store: Store, workers: Workers, progress: Progress, staged: Staged | None
+    ) -> None:
+        self.store, self.workers, self.progress, self.staged = store, workers, progress, staged
+        self.planned: dict[str, Spec] = {}
+        self.waiting: dict[str, Spec] = {}
         self.running: dict[str, _Started] = {}
         self.failures: dict[str, str] = {}
+        self.teachers: set[str] = set()
         self.unsaved_weights: dict[str, bytes] = {}
         self.store_error = ""
 
-    def drain(self, staged: Staged | None = None) -> dict[str, str]:
+    def add(self, specs: Iterable[Spec]) -> int:
+        """Queue what the new ones among these lack. Returns how many runs are thought to remain."""
+        new = {spec.key: spec for spec in specs if spec.key not in self.planned}
+        self.planned |= new
+        todo = missing(new.values(), self.store)
+        self.teachers |= {spec.teacher.key for spec in todo if spec.teacher}
+        taken = {*self.waiting, *self.running, *self.failures}
+        todo = [spec for spec in todo if spec.key not in taken]
+        self.waiting |= {spec.key: spec for spec in todo}
+        left = self._unfinished + (len(self.staged.ahead(self.store)) if self.staged else 0)
+        self.workers.prepare(todo, left)
+        self.progress.expect(todo, left)
+        return left
+
+    def drain(self) -> None:
+        """Train until nothing is left, or the store can take no more."""
         try:
             while self.running or (self.waiting and not self.store_error):
-                before = len(self.waiting) + len(self.running)
+                before = self._unfinished
                 for spec in list(self.waiting.values()):
                     if self.store_error or len(self.running) >= self.workers.slots:
                         break
                     self._try_start(spec)
                 time.sleep(0.03)
                 self._collect()
-                if staged and before != len(self.waiting) + len(self.running):
-                    self._extend(staged)
-                self.progress.update([started.spec for started in self.running.values()])
+                if self.staged and self._unfinished < min(before, self.workers.slots):
+                    self.add(self.staged.specs(self.store))
+                self.progress.update(started.spec for started in self.running.values())
             if self.store_error:
                 raise UserError(self.store_error)
         except BaseException:
@@ -145,15 +135,10 @@ class _Queue:
         finally:
             for started in self.running.values():
                 started.claim.release()
-        return self.failures
 
-    def _extend(self, staged: Staged) -> None:
-        """Queue the runs that the latest records have made known."""
-        for spec in missing(staged.specs(self.store), self.store):
-            if spec.key not in self.running and spec.key not in self.failures:
-                self.waiting.setdefault(spec.key, spec)
-        running = [started.spec for started in self.running.values()]
-        self.progress.expect([*running, *self.waiting.values(), *staged.ahead(self.store)])
+    @property
+    def _unfinished(self) -> int:
+        return len(self.waiting) + len(self.running)
 
     def _try_start(self, spec: Spec) -> None:
         teacher = spec.teacher

@@ -22,7 +22,9 @@ _LOOSE_DISCREPANCY, _LOOSE_SHARE = 0.03, 0.02
 
 
 @dataclass(frozen=True)
-class Comparison:
+class Verification:
+    """How a run that was trained again agrees with its record."""
+
     spec: Spec
     outcome: str
     detail: str
@@ -55,11 +57,11 @@ def choose(records: Iterable[Record], count: int, seconds: float, seed: int) -> 
     return [record for _, record in sorted(ranked, key=lambda pair: pair[0])[:count]]
 
 
-def verify(records: list[Record], device: str | None = None) -> Iterator[Comparison]:
-    """Train each run afresh, by default on its record's kind of device, and store nothing."""
+def verify(records: list[Record], device: str = "auto") -> Iterator[Verification]:
+    """Train each run afresh, and store nothing. ``auto`` takes its record's kind of device."""
     for dataset in {dataset_of(record.spec) for record in records}:
         catalog.load(dataset)
-    devices = [device or ("cpu" if record["device"] == "cpu" else "auto") for record in records]
+    devices = ["cpu" if (device, r["device"]) == ("auto", "cpu") else device for r in records]
     for each in dict.fromkeys(devices):
         with closing(LocalWorkers(1, each, resume=False)) as workers:
             for record in (r for r, its in zip(records, devices, strict=True) if its == each):
@@ -72,12 +74,12 @@ def _retrained(spec: Spec, workers: LocalWorkers) -> Outcome:
     return workers.submit(spec, teacher).result()
 
 
-def compare(stored: Record, fresh: Record) -> Comparison:
+def compare(stored: Record, fresh: Record) -> Verification:
     if stored["data"] != fresh["data"]:
         detail = f"the data's fingerprint is {fresh['data']}, not the record's {stored['data']}"
-        return Comparison(stored.spec, OTHER_DATA, detail)
+        return Verification(stored.spec, OTHER_DATA, detail)
     if fresh.diverged:
-        return Comparison(stored.spec, DIFFERS, "the new run diverged")
+        return Verification(stored.spec, DIFFERS, "the new run diverged")
     on_cpus = stored["device"] == fresh["device"] == "cpu"
     tight = on_cpus and dataset_of(stored.spec).family == "citation"
     limit = _TIGHT_SCORE if tight else _LOOSER_SCORES.get(stored["metric"], _LOOSE_SCORE)
@@ -92,8 +94,8 @@ def compare(stored: Record, fresh: Record) -> Comparison:
         f"{name} {a:.4g} against {b:.4g} ± {c:.1g}" for name, (a, b, c) in pairs.items()
     )
     if any(abs(new - old) > limit for new, old, limit in pairs.values()):
-        return Comparison(stored.spec, DIFFERS, detail)
+        return Verification(stored.spec, DIFFERS, detail)
     same = stored["weights"] == fresh["weights"] and all(
         new == old for new, old, _ in pairs.values()
     )
-    return Comparison(stored.spec, IDENTICAL if same else CLOSE, detail)
+    return Verification(stored.spec, IDENTICAL if same else CLOSE, detail)

@@ -13,11 +13,12 @@ import loky
 import psutil
 import torch
 
+from attncore.data import catalog
 from attncore.errors import UserError, one_of, require
 from attncore.training import plugins
 from attncore.training.checkpoints import Checkpoint
-from attncore.training.models import DEVICES, choose_device
-from attncore.training.run import Outcome, run
+from attncore.training.models import DEVICES, choose_device, least_bytes
+from attncore.training.run import Outcome, dataset_of, run
 from attncore.training.spec import Spec
 
 WORKER_ENVIRONMENT = {
@@ -56,22 +57,34 @@ def reason_for(error: Exception) -> str:
 
 
 class LocalWorkers:
-    """A process for each of ``slots`` runs, in a pool of its own so that its death takes no other.
+    """A process for each of ``slots`` runs, in its own pool so that its death takes no other."""
 
-    On the CPU, fewer ``runs`` than cores share the spare ones out as threads.
-    """
-
-    def __init__(
-        self, jobs: int | None, device: str, resume: bool = True, runs: int | None = None
-    ) -> None:
+    def __init__(self, jobs: int | None, device: str, resume: bool = True) -> None:
         self.slots, self._gpus = jobs or default_jobs(device), _gpus(device)
-        self.on_gpus = bool(self._gpus)
-        shared = cores() // min(self.slots, runs) if runs and not self.on_gpus else 1
+        self.on_gpus, self.threads = bool(self._gpus), 1 if self._gpus else cores()
         self._device, self._resume = "cuda" if self.on_gpus else "cpu", resume
-        self.threads = max(shared, 1)
+        self._fitting: set[str] = set()  # the groups of runs whose memory has been checked
         self._pools: dict[int, loky.ProcessPoolExecutor] = {}
         self._jobs: dict[int, Job] = {}
         self._slots_then: dict[str, int] = {}  # when each run started
+
+    def prepare(self, new: list[Spec], left: int) -> None:
+        """Refuse absent data or a run that cannot fit, with one message and before any starts.
+
+        On the CPU, if fewer runs are ``left`` than cores, they share the spare ones as threads.
+        """
+        memory = psutil.virtual_memory().total
+        groups = {spec.group: spec for spec in new if spec.group not in self._fitting}
+        for spec in sorted(groups.values(), key=lambda spec: spec.dataset):
+            if (needed := least_bytes(spec, catalog.load(dataset_of(spec)))) > memory:
+                raise UserError(
+                    f"{spec} needs at least {needed / 1e9:,.0f} GB of memory, and this machine has "
+                    f"{memory / 1e9:,.0f} GB; lower width, heads or layers"
+                )
+        self._fitting.update(groups)
+        catalog.built_in.cache_clear()
+        if new:  # never more than before, so that timing does not decide how a run rounds
+            self.threads = min(self.threads, max(cores() // min(self.slots, left), 1))
 
     def submit(self, spec: Spec, teacher: bytes | None) -> Job:
         slot = next(i for i in range(self.slots) if i not in self._jobs or self._jobs[i].done())
@@ -138,6 +151,9 @@ class ClusterWorkers:
     @property
     def on_gpus(self) -> bool:
         return self._device != "cpu" and any(self._gpus)
+
+    def prepare(self, new: list[Spec], left: int) -> None:
+        """Each worker has its own data and memory, and one thread."""
 
     def submit(self, spec: Spec, teacher: bytes | None) -> Job:
         # A worker that offers a GPU must use it, or say why it cannot.

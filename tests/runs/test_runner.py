@@ -11,11 +11,11 @@ from dataclasses import replace
 
 import psutil
 import pytest
-from support import COMMAND, altered, book_store, outcome_of, wait_for
+from support import COMMAND, altered, outcome_of, wait_for
 
 from attncore.errors import UserError
 from attncore.lab.paper import paper_spec
-from attncore.runs import progress, runner, verify
+from attncore.runs import runner, verify
 from attncore.runs.store import Store, published
 from attncore.scoring import SCORERS
 from attncore.training.bring import bring
@@ -40,11 +40,6 @@ def command(store, *more, **parameters):
         *pairs,
         *more,
     ]
-
-
-@pytest.fixture(autouse=True)
-def records_read_once(monkeypatch):
-    monkeypatch.setattr(progress, "published", book_store)
 
 
 @pytest.fixture
@@ -91,6 +86,19 @@ def test_failures_are_reported_and_stop_nothing_else(tmp_path, inline):
     assert store.get(STUDENT) and store.get(wild).diverged
 
 
+def test_a_staged_plan_is_followed_to_its_end_and_each_failure_counts_once(tmp_path, inline):
+    wild, mismatched = replace(SPEC, lr=1e30), replace(STUDENT, setting="all_labels")
+
+    class Plan(runner.Staged):
+        def specs(self, store):
+            later = [STUDENT, mismatched] if store.get(SPEC) else []
+            return [SPEC, *later, *([wild] if store.get(STUDENT) else [])]
+
+    failures = runner.train([], Store(tmp_path / "store"), jobs=1, staged=Plan())
+    assert inline == [SPEC, SPEC, STUDENT, mismatched, wild]  # a short run's weights are not kept
+    assert len(failures) == 2 and "student's split" in failures[0] and "diverged" in failures[1]
+
+
 def test_a_full_disk_loses_no_finished_run(tmp_path, inline, monkeypatch):
     store, real = Store(tmp_path / "store"), os.fsync
     runner.train([SPEC], store)
@@ -124,7 +132,7 @@ def test_after_ctrl_c_and_kill_9_the_same_command_ends_with_the_same_record(
         process.send_signal(stop)
         messages = process.communicate(timeout=60)[1]  # which waits for the workers too
         assert process.returncode == status and "Traceback" not in messages
-        assert children and "1 run to train: about" in messages
+        assert children and "1 run to train on CPUs" in messages
         saved = path.read_bytes()
     assert cli(*args[len(COMMAND) :])[0] == 0 and inline == [spec] and not path.exists()
     expected = run(spec, "cpu", resume=False).record

@@ -6,7 +6,6 @@ import subprocess
 import sys
 from concurrent.futures import Future
 from types import SimpleNamespace
-from unittest.mock import Mock
 
 import loky
 import psutil
@@ -14,6 +13,7 @@ import pytest
 import torch
 from support import toy_graphs
 
+from attncore.data.catalog import DATASETS, Dataset
 from attncore.runs import runner, workers
 from attncore.runs.store import Store
 from attncore.training.run import run
@@ -22,16 +22,21 @@ from attncore.training.spec import Spec
 SPECS = [Spec("toy", "transductive", seed=seed, epochs=1) for seed in range(4)]
 
 
+@pytest.fixture(autouse=True)
+def toy(monkeypatch):
+    monkeypatch.setitem(DATASETS, "toy", Dataset("Toy", toy_graphs))
+
+
 @pytest.mark.parametrize(
     ("jobs", "runs", "threads"),
     [(None, 1, 8), (None, 3, 2), (None, 20, 1), (2, 20, 4), (16, 16, 1)],
 )
 def test_spare_cores_become_threads(jobs, runs, threads, monkeypatch):
     monkeypatch.setattr(loky, "cpu_count", lambda **_: 8)
-    monkeypatch.setattr(torch, "get_num_threads", lambda: 8)
-    assert workers.LocalWorkers(jobs, "cpu", runs=runs).threads == threads
-    monkeypatch.setattr(torch, "get_num_threads", lambda: 1)  # as with OMP_NUM_THREADS=1
-    assert workers.LocalWorkers(jobs, "cpu", runs=runs).threads == 1
+    for allowed, expected in ((8, threads), (1, 1)):  # as OMP_NUM_THREADS sets it
+        monkeypatch.setattr(torch, "get_num_threads", lambda allowed=allowed: allowed)
+        (local := workers.LocalWorkers(jobs, "cpu")).prepare(SPECS[:1], runs)
+        assert local.threads == expected
 
 
 @pytest.mark.parametrize(("room", "trained"), [(4, 4), (2, 4), (1, 4), (0, 0)])
@@ -60,9 +65,7 @@ def test_jobs_share_a_gpu_as_far_as_its_memory_goes(room, trained, own_cache, mo
 
     monkeypatch.setattr(workers, "_gpus", lambda _: ["7"])
     monkeypatch.setattr(loky, "ProcessPoolExecutor", Pool)
-    monkeypatch.setattr(runner, "_check_data_and_memory", lambda _: None)
     monkeypatch.setattr(runner.time, "sleep", lambda _: None)
-    monkeypatch.setattr(runner, "Progress", lambda *_: Mock())
     store = Store(own_cache / "store", published=False)
     failures = runner.train(SPECS, store, "auto", jobs=4)
     assert len(list(store)) == trained and max(most) == room
