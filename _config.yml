@@ -40,7 +40,7 @@ sphinx:
     html_theme_options:
       navbar_persistent: [] # or the theme adds a second header, which breaks the phone menu
     html_static_path: [book/_static]
-    html_css_files: [book.css]
+    html_css_files: [book.css, reference.css]
     html_js_files: [book.js]
     myst_heading_anchors: 3
     nb_merge_streams: true

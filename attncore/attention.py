@@ -37,9 +37,9 @@ class Attention:
         ValueError: for a wrong shape, an index out of range, or weights that are not a
             distribution over each target's incoming edges.
 
-    >>> edge_index = torch.tensor([[0, 1, 1], [0, 0, 1]])
-    >>> attncore.Attention(edge_index, torch.tensor([[0.25], [0.75], [1]]), num_nodes=2).degree
-    tensor([2, 1])
+    >>> edge_index = torch.tensor([[0, 1], [0, 0]])
+    >>> attncore.Attention(edge_index, torch.tensor([[0.2], [0.8]]), 2).degree
+    tensor([2, 0])
     """
 
     edge_index: Tensor
@@ -91,7 +91,7 @@ class Attention:
 
     @property
     def degree(self) -> Tensor:
-        """``[N]``: each node's number of incoming edges, self loops included."""
+        """Each node's number of incoming edges, self loops included."""
         return torch.bincount(self.edge_index[1], minlength=self.num_nodes)
 
     @property

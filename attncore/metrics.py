@@ -5,9 +5,9 @@ edges of ``i``. A node with no incoming edge scores 0 on every measure; leave su
 an average with ``att.degree > 0``. A bipartite layer is refused by ``self_loop_attention``,
 ``same_class_gain``, ``by_distance`` and the discrepancy from GCN.
 
->>> att = attncore.Attention.from_dense(torch.tensor([[0.25, 0.75], [0.5, 0.5]]))
+>>> att = attncore.Attention.from_dense(torch.tensor([[0.2, 0.8], [0.5, 0.5]]))
 >>> attncore.metrics.discrepancy(att)[:, 0]
-tensor([0.2500, 0.0000])
+tensor([0.3000, 0.0000])
 """
 
 from __future__ import annotations

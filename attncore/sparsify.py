@@ -9,7 +9,7 @@ as the paper's "% edges left" does; if they alone exceed it, only they are kept.
 ``undirected=True`` an edge stays together with its reverse, if the input has that, so one place
 may go unspent. A ``seed`` gives the same edges on every device and for every order of the edges.
 
->>> att = attncore.Attention.from_dense(torch.tensor([[0.25, 0.75], [0.4, 0.6]]))
+>>> att = attncore.Attention.from_dense(torch.tensor([[0.2, 0.8], [0.4, 0.6]]))
 >>> attncore.sparsify.top_k([att], 1).tolist()
 [[0, 1, 1], [0, 0, 1]]
 """
