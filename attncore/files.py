@@ -56,7 +56,7 @@ def check_unclaimed(out: Path, names: Iterable[str]) -> dict[str, str | None]:
     written = json.loads((out / _WRITTEN).read_bytes()) if (out / _WRITTEN).exists() else {}
     scratch = out.resolve().is_relative_to(Path("_build").resolve())
     for name in names:
-        if not scratch and (out / name).exists() and written.get(name) != _checksum(out / name):
+        if not scratch and (out / name).exists() and written.get(name) != checksum(out / name):
             raise UserError(f"{out / name} would be replaced; move it, or choose another --out")
     return written
 
@@ -64,8 +64,8 @@ def check_unclaimed(out: Path, names: Iterable[str]) -> dict[str, str | None]:
 def deliver(made: Path, out: Path) -> list[Path]:
     """Copy a folder's files into ``out``, unless that would lose one that someone else wrote."""
     found = (each.relative_to(made).as_posix() for each in made.rglob("*") if each.is_file())
-    sums = {name: _checksum(made / name) for name in sorted(found) if "/." not in f"/{name}"}
-    changed = [name for name in sums if _checksum(out / name) != sums[name]]
+    sums = {name: checksum(made / name) for name in sorted(found) if "/." not in f"/{name}"}
+    changed = [name for name in sums if checksum(out / name) != sums[name]]
     written = check_unclaimed(out, changed) | sums
     for name in changed:
         (out / name).parent.mkdir(parents=True, exist_ok=True)
@@ -81,8 +81,12 @@ def scratch_folder() -> Iterator[Path]:
         yield Path(folder)
 
 
-def _checksum(path: Path) -> str | None:
-    return hashlib.sha256(path.read_bytes()).hexdigest() if path.is_file() else None
+def checksum(path: Path | str) -> str | None:
+    """A file's SHA-256, or ``None`` if there is no such file."""
+    if not Path(path).is_file():
+        return None
+    with Path(path).open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def write_whole(path: Path, content: bytes | str) -> Path:

@@ -8,7 +8,7 @@ from typing import Any
 
 from attncore.files import cache_dir
 from attncore.training.digest import digest
-from attncore.training.parcel import pack, unpack
+from attncore.training.snapshot import pack, unpack
 
 
 def cached(function: Callable[..., Any]) -> Callable[..., Any]:

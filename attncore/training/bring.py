@@ -18,15 +18,16 @@ from torch import Tensor, nn
 from attncore.attention import Attention
 from attncore.data import catalog, entrance
 from attncore.errors import UserError, one_of
+from attncore.files import checksum
 from attncore.metrics import METRICS
 from attncore.nn import GATLayer
 from attncore.nn.scores import SCORES, Score
-from attncore.training import parcel
+from attncore.training import snapshot
 from attncore.training.digest import digest
 from attncore.training.models import isolated
 from attncore.training.plugins import LOADED, Kind, Loaded, Plugin
+from attncore.training.small_case import SmallCase, seeded, try_code
 from attncore.training.students import BASELINES, RULES, Rule, apply_rule
-from attncore.training.trial_run import Probe, checksum, seeded, try_copy
 
 BUILT_IN: dict[Kind, Mapping[str, object]] = {
     "score": SCORES,
@@ -35,7 +36,7 @@ BUILT_IN: dict[Kind, Mapping[str, object]] = {
     "metric": METRICS,
     "model": {},
 }
-# A hub with three leaves, and a node with only its self loop. No two sizes in a trial are equal.
+# A hub with three leaves, and a node with only its self loop. No two sizes in a case are equal.
 _EDGES = torch.tensor([[0, 1, 2, 3, 0, 1, 0, 2, 0, 3, 4], [0, 0, 0, 0, 1, 1, 2, 2, 3, 3, 4]])
 _NODES, _HEADS, _WIDTH = 5, 3, 4
 _IMPORTED: dict[str, tuple[str, str | None]] = {}  # by plug-ins: each module's file and checksum
@@ -45,13 +46,13 @@ def bring(
     kind: Kind,
     given: Any,
     name: str | None = None,
-    probe: Probe | None = None,
+    probe: SmallCase | None = None,
     hints: entrance.Hints | None = None,
 ) -> str | Plugin:
     """A built-in name, or else a plug-in: ``file.py:name``, ``module:name`` or the object.
 
-    A model needs a ``probe``: a function that tries the plug-in and returns tensors. A dataset
-    may have ``hints``.
+    A model needs its small case as ``probe``: a function that calls it and returns tensors. A
+    dataset may have ``hints``.
     """
     if isinstance(given, Plugin):
         return given
@@ -74,7 +75,7 @@ def bring(
             key, loaded = (
                 _dataset(name, code, hints)
                 if kind == "dataset"
-                else _code(code, probe or _PROBES[kind])
+                else _code(code, probe or _CASES[kind])
             )
     except Exception as error:  # the user's code may raise anything
         cause = error if isinstance(error, UserError) else f"{type(error).__name__}: {error}"
@@ -93,22 +94,22 @@ def _dataset(name: str, data: Any, hints: entrance.Hints | None) -> tuple[str, L
     return digest(first, entry.settings), Loaded(entry)
 
 
-def _code(code: Any, probe: Probe) -> tuple[str, Loaded]:
-    """The key covers the copy that workers run, what it reads, and what it gives on the probe."""
+def _code(code: Any, case: SmallCase) -> tuple[str, Loaded]:
+    """The key covers the copy that workers run, what it reads, and what it gives on the case."""
     try:
-        packed = parcel.pack(code)
+        packed = snapshot.pack(code)
     except (TypeError, pickle.PickleError) as error:
         raise UserError(
             f"it uses something that cannot be sent to a worker ({error}). Make that inside the "
             "function; and from a module of yours that holds it, import only the names needed"
         ) from error
-    trial = try_copy(packed, probe)
-    if try_copy(packed, probe).output != trial.output:  # it has a random source of its own
-        trial.output = None
-    output = None if trial.output is None else f"{trial.output:.4g}"  # processors round differently
-    entry, modules = parcel.unpack(packed)
-    key = digest(entry, modules, output, list(trial.files.values()), trial.variables)
-    return key, Loaded(entry, packed, probe, trial)
+    tried = try_code(packed, case)
+    if try_code(packed, case).output != tried.output:  # it has a random source of its own
+        tried = replace(tried, output=None)
+    output = None if tried.output is None else f"{tried.output:.4g}"  # processors round differently
+    entry, modules = snapshot.unpack(packed)
+    key = digest(entry, modules, output, list(tried.files.values()), tried.variables)
+    return key, Loaded(entry, tried)
 
 
 @contextmanager
@@ -125,7 +126,7 @@ def _importing_afresh() -> Iterator[None]:
         yield
     finally:
         sys.dont_write_bytecode = wrote
-        for name, module in parcel.own_modules_since(before).items():
+        for name, module in snapshot.own_modules_since(before).items():
             file = vars(module).get("__file__") or ""
             _IMPORTED[name] = file, checksum(file)
 
@@ -183,7 +184,11 @@ def _try_rule(rule: Rule) -> list[Tensor]:
     return found
 
 
-_PROBES: dict[Kind, Probe] = {"score": _try_score, "metric": _try_metric, "sparsifier": _try_rule}
+_CASES: dict[Kind, SmallCase] = {
+    "score": _try_score,
+    "metric": _try_metric,
+    "sparsifier": _try_rule,
+}
 
 
 def try_sparsifier(plugin: Plugin, value: float) -> None:

@@ -5,19 +5,17 @@ in the process that loaded it, and travels to a worker beside the spec.
 """
 
 import copy
-import os
 import threading
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field, replace
-from typing import Any, Literal, TypeVar
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple, TypeVar
 
 import cloudpickle
 from torch import nn
 
 from attncore.errors import UserError
-from attncore.training import parcel
-from attncore.training.trial_run import Probe, Trial, try_copy
+from attncore.training.small_case import TriedCode, reproduced
 
 Kind = Literal["score", "dataset", "sparsifier", "metric", "model"]
 _Entry = TypeVar("_Entry")
@@ -37,14 +35,11 @@ class Plugin:
         return copy.deepcopy(entry) if isinstance(entry, nn.Module) else entry  # training alters it
 
 
-@dataclass(frozen=True)
-class Loaded:
-    """A plug-in in this process. A dataset is plain data, and has only an entry."""
+class Loaded(NamedTuple):
+    """A plug-in in this process. A dataset is plain data, and has no code."""
 
     entry: Any
-    packed: bytes = b""  # from `parcel.pack`
-    probe: Probe | None = None
-    trial: Trial = field(default_factory=Trial)  # when its key was made
+    code: TriedCode | None = None
 
 
 LOADED: dict[Plugin, Loaded] = {}
@@ -70,52 +65,23 @@ def entries(
 
 def pack(plugins: Iterable[Plugin]) -> bytes:
     """What ``unpacked`` needs in a worker."""
-    found = {each: _loaded(each) for each in plugins}
-    return cloudpickle.dumps(
-        {each: replace(it, entry=None) if it.packed else it for each, it in found.items()}
-    )
+    return cloudpickle.dumps({each: _loaded(each).code or _loaded(each).entry for each in plugins})
 
 
 @contextmanager
 def unpacked(packed: bytes) -> Iterator[None]:
     """Load plug-ins for one run, which fails unless they are here what their keys describe."""
-    found: dict[Plugin, Loaded] = cloudpickle.loads(packed)
     with _ONE_SET, ExitStack() as stack:
-        for plugin, loaded in found.items():
-            if loaded.probe:
-                stack.callback(_set_variables, _set_variables(loaded.trial.variables))
-                _check_files(plugin, loaded.trial)
-                if not loaded.trial.agrees_with(try_copy(loaded.packed, loaded.probe)):
-                    raise UserError(
-                        f"the {plugin.kind} {plugin.name} gives other values in a worker than "
-                        "where it was loaded; it may rely on a change made there to an installed "
-                        "package, so make that change inside the plug-in"
-                    )
-                entry, modules = parcel.unpack(loaded.packed)
-                stack.enter_context(parcel.importable(modules))
-                loaded = replace(loaded, entry=entry)
-            LOADED[plugin] = loaded
+        for plugin, sent in cloudpickle.loads(packed).items():
+            if isinstance(sent, TriedCode):
+                entry = stack.enter_context(reproduced(sent, f"the {plugin.kind} {plugin.name}"))
+                LOADED[plugin] = Loaded(entry, sent)
+            else:
+                LOADED[plugin] = Loaded(sent)
         yield
-        for plugin, loaded in found.items():
-            _check_files(plugin, loaded.trial)
 
 
 def _loaded(plugin: Plugin) -> Loaded:
     if plugin not in LOADED:
         raise UserError(f"this run needs the {plugin.kind} {plugin.name}; pass it as a parameter")
     return LOADED[plugin]
-
-
-def _check_files(plugin: Plugin, trial: Trial) -> None:
-    if changed := trial.changed_files():
-        raise UserError(
-            f"the {plugin.kind} {plugin.name} reads {changed[0]}, which has changed since it was "
-            "loaded, or is not on this worker; run again"
-        )
-
-
-def _set_variables(values: Mapping[str, str | None]) -> dict[str, str | None]:
-    """Set these in the environment, or unset those that are ``None``. Returns what they were."""
-    before = {name: os.environ.pop(name, None) for name in values}
-    os.environ.update({name: value for name, value in values.items() if value is not None})
-    return before

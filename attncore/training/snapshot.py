@@ -1,4 +1,4 @@
-"""Pack a user's code with everything of theirs that it reaches, as it is in memory now.
+"""Copy a user's code with everything of theirs that it reaches, as it is in memory now.
 
 A worker runs this copy and imports none of the user's files, so a digest of the copy covers what
 runs. cloudpickle does the packing; installed packages travel by name.
