@@ -1,21 +1,23 @@
 """The files that ``attncore audit`` writes, from a comparison and from what sparsifying costs."""
 
 import json
+import re
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from attncore.comparing import reports
 from attncore.comparing.result import Comparison
 from attncore.comparing.sparsifying import Sparsified
 from attncore.data import catalog
-from attncore.data.graphs import UNUSED
-from attncore.data.own.sheets import write_csv
+from attncore.data.graphs import UNUSED, Array
 from attncore.files import write_whole
 from attncore.probing.audit import audit
 
 FILES = ("report.html", "summary.json", "sparsified_edges.csv")
+_FORMULA = re.compile(r"(?!-\d+(\.\d+)?$)[=+@-]")
 _LAST_DRAWN = "\u04ff"  # Matplotlib's font has Latin, Greek and Cyrillic, but no Chinese
 
 
@@ -36,8 +38,15 @@ def write(
     write_whole(report, reports.page(result, "data.html", **values))
     write_whole(summary_file, json.dumps(summary, indent=2) + "\n")
     if ids:
-        kept = ((ids[a], ids[b]) for a, b in sparse.kept.T.tolist() if a != b)
-        write_csv(edges_file, [("source", "target"), *kept])
+        write_whole(edges_file, edges_csv(ids, sparse.kept.numpy()))
+
+
+def edges_csv(ids: list[str], edges: Array) -> bytes:
+    """``[2, E]`` edges by their ids, less self loops, so that a spreadsheet shows them as text."""
+    shown = np.array([f"'{name}" if _FORMULA.match(name) else name for name in ids], object)
+    frame = pd.DataFrame(shown[edges.T[edges[0] != edges[1]]], columns=["source", "target"])
+    text = frame.to_csv(index=False, lineterminator="\n")
+    return text.encode("ascii" if text.isascii() else "utf-8-sig")  # or Excel would garble it
 
 
 def _summary(dataset: catalog.Dataset, result: Comparison, sparse: Sparsified) -> dict[str, Any]:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from attncore.data import splits, tensors
+from attncore.data import masks, splits, tensors
 from attncore.data.catalog import Dataset
 from attncore.data.graphs import TEST, TRAIN, UNUSED, Array, Graphs, offsets
 from attncore.data.labels import MIN_LABELLED, TASKS, Labels, Stored, read_labels
@@ -39,8 +39,7 @@ def dataset(title: str, data: Any, hints: Hints | None = None) -> Dataset:
     if hints.task is None and str(getattr(first, "task", None)) in TASKS:
         hints = replace(hints, task=first.task)
     graph_level = _level(items, hints) == "graph"
-    masks, mask_names = _masks(data, items, graph_level)
-    parts = splits.parts_of(masks) if masks else None
+    parts, mask_names = _given_splits(data, items, graph_level)
     values, stored = _values(items, graph_level)
     labels = _labels(values, stored, parts, hints)
     x, filled = tensors.features(items)
@@ -117,22 +116,21 @@ def _labels(values: Array, stored: Stored, parts: Array | None, hints: Hints) ->
     return replace(found, y=y, known=known)
 
 
-def _masks(
+def _given_splits(
     data: Any, items: Sequence[Any], graph_level: bool
-) -> tuple[dict[str, Array], list[str]]:
-    """Each mask as ``[nodes or graphs, splits]``, and the names that they came from."""
-    names = {name for item in items for name in item.keys()}  # noqa: SIM118 - a Data yields pairs
+) -> tuple[Array | None, list[str]]:
+    """Any ``[splits, nodes or graphs]`` parts that the data give, and the names that hold them."""
+    names = sorted({name for item in items for name in item.to_dict()})
+    names = [n for n in names if masks.part_named(n) is not None or masks.names_a_split(n)]
     count = len(items) if graph_level else sum(item.num_nodes for item in items)
-    columns = {}
-    for name in sorted(names):
-        if splits.part_named(name) is not None or splits.names_a_split(name):
-            columns[name] = _split_column(items, name, graph_level)
-    masks, used = splits.named_masks(columns, count)
-    if masks or not (indexed := tensors.own_split(data)):
-        return masks, used
+    parts, used = masks.given_splits(
+        {n: _split_column(items, n, graph_level) for n in names}, count
+    )
+    if used or not (indexed := tensors.own_split(data)):
+        return parts, used
     given, order, size = indexed
-    masks = {f"{part}_idx": splits.as_mask(part, each, size)[order] for part, each in given.items()}
-    return masks, ["get_idx_split()"]
+    found = {f"{part}_idx": masks.as_mask(part, each, size)[order] for part, each in given.items()}
+    return masks.given_splits(found, len(order))[0], ["get_idx_split()"]
 
 
 def _split_column(items: Sequence[Any], name: str, graph_level: bool) -> Array:
@@ -145,16 +143,16 @@ def _split_column(items: Sequence[Any], name: str, graph_level: bool) -> Array:
     sizes = [1 if graph_level else item.num_nodes for item in items]
     # A value for a whole graph holds for each of its nodes.
     values = [v.repeat(n) if v.size == 1 else v for v, n in zip(values, sizes, strict=True)]
-    if splits.names_a_split(name):
+    if masks.names_a_split(name):
         return np.concatenate(values)
     rows = [v.reshape(1, -1) for v in values] if graph_level else values
-    masks = [splits.as_mask(name, v, n) for v, n in zip(rows, sizes, strict=True)]
-    counts = [each.shape[1] for each in masks]
+    found = [masks.as_mask(name, v, n) for v, n in zip(rows, sizes, strict=True)]
+    counts = [each.shape[1] for each in found]
     if graph_level and max(counts) > 1 and counts == [item.num_nodes for item in items]:
         raise UserError(f"the labels belong to graphs, but {name} has a value for each node")
     if len(set(counts)) > 1:
         raise UserError(f"{name} holds different numbers of splits in different graphs")
-    return np.vstack(masks)
+    return np.vstack(found)
 
 
 def _with_edges(

@@ -8,9 +8,8 @@ import pandas as pd
 
 from attncore.data.graphs import Array
 from attncore.data.own import features
-from attncore.data.own.headers import ID_COLUMNS
 from attncore.data.own.layouts import read_edges
-from attncore.data.own.sheets import without_formula
+from attncore.data.own.nodes import ID_COLUMNS
 from attncore.data.own.sources import Source, listed
 from attncore.data.own.tables import INDEX, Table
 
@@ -24,21 +23,20 @@ def join(nodes: Table, source: Source, label_at: int) -> tuple[Table, Table, Arr
         nodes = replace(nodes, names=[nodes.names[0], INDEX, INDEX], columns=columns)
     choices = _possible_ids(nodes, label_at)
     edges = read_edges(source, list(choices.values()))
-    if not len(edges.lines):
-        raise edges.error("the file ends with no edge")
     ends, names = pd.factorize(np.column_stack([edges.text(end) for end in edges.ids]).ravel())
     id_at = _numbering(nodes, set(names)) if lone else _fitting_ids(nodes, choices, set(names))
     nodes = _one_row_each(replace(nodes, ids=(id_at,)))
     ids, ends = nodes.text(id_at).tolist(), ends.reshape(-1, 2)
-    places = {without_formula(n): i for i, n in enumerate(ids)} | {n: i for i, n in enumerate(ids)}
-    pairs = np.array([places.get(name, -1) for name in names])[ends]
+    places = {name: place for place, name in enumerate(ids)}
+    # An apostrophe in front keeps a spreadsheet from running an id as a formula.
+    pairs = np.array([places.get(n, places.get(n.removeprefix("'"), -1)) for n in names])[ends]
     if (bad := (pairs < 0).any(1)).any():
-        first, unknown = names[ends[bad][0]], names[ends[pairs < 0][0]]
-        problem = f"node {listed([unknown])} is not in {nodes.source}{_hint(edges, unknown, ids)}"
+        first, unknown = names[ends[bad][0]].tolist(), names[ends[pairs < 0][0]]
+        problem = f"node {listed([unknown])} is not in {nodes.source}, whose ids are compared as "
+        problem += "text; if the wrong columns were read, give id=, or source= and target="
         if not all(first):
-            problem = f"an edge needs two node ids, but has {listed(first.tolist())}"
-        outcome = f"skipped, for want of two nodes of {nodes.source.name}"
-        source.reject(problem, pd.unique(edges.lines[bad]), outcome)
+            problem = f"an edge needs two node ids, but has {listed(first)}"
+        source.reject(problem, pd.unique(edges.lines[bad]), "skipped, for want of two known nodes")
         if bad.mean() > 0.5:
             problem = f"most edges do not join two nodes of {nodes.source}; is id= right?"
             raise source.error(problem, edges.lines[bad][0])
@@ -65,10 +63,7 @@ def distinct(
 
 def _repeats(pairs: Array, columns: list[Array]) -> Array:
     """Which rows equal an earlier one."""
-    found = pd.Index(pairs @ (2**32, 1)).duplicated(keep=False)
-    parallel = dict(enumerate(column[found] for column in [*pairs.T, *columns]))
-    found[found] = pd.DataFrame(parallel).duplicated()
-    return found
+    return pd.DataFrame(dict(enumerate([*pairs.T, *columns]))).duplicated().to_numpy()
 
 
 def _possible_ids(nodes: Table, label_at: int) -> dict[int, Array]:
@@ -126,13 +121,3 @@ def _one_row_each(nodes: Table) -> Table:
         advice = "if another column has the ids, name it with id="
         source.reject(f"{problem}; {advice}", nodes.lines[again], "skipped, with a repeated id")
     return nodes.only(~blank & ~again)
-
-
-def _hint(edges: Table, unknown: str, ids: list[str]) -> str:
-    def loose(name: str) -> str:
-        return name.casefold().lstrip("0").removesuffix(".0")
-
-    if near := next((name for name in ids if loose(name) == loose(unknown)), None):
-        return f"; ids are compared as text, and it has {near!r}"
-    wide = len(set(edges.names) - {INDEX}) > 2 and not edges.source.options.source
-    return "; if other columns are an edge's ends, give source= and target=" if wide else ""

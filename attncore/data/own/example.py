@@ -3,17 +3,19 @@
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 
+from attncore import markup
 from attncore.data.generators import lookup
 from attncore.data.graphs import UNUSED
-from attncore.data.own.sheets import write_csv
+from attncore.files import write_whole
 
 LABEL = "class"
 _KEYS = ("hat", "coat", "scarf", "shirt", "belt", "shoes")
 _VALUES = ("red", "orange", "yellow", "green", "blue", "violet", "black", "white")
 
 
-def write_example(folder: Path, nodes: int = 600, seed: int = 0) -> tuple[Path, Path]:
+def write_example(folder: Path, nodes: int = 600, seed: int = 0) -> list[Path]:
     """Write ``edges.csv`` and ``nodes.csv``, and return their paths.
 
     Each person is linked to six garments, and is asked about one. The label is that one's colour.
@@ -29,7 +31,10 @@ def write_example(folder: Path, nodes: int = 600, seed: int = 0) -> tuple[Path, 
             rows.append([f"person {node + 1}", asked, "person", "plain", answer])
     pairs = np.column_stack(graphs.adjacency.nonzero())
     links = [[rows[a][0], rows[b][0]] for a, b in pairs if a < b]
-    edges_file, nodes_file = folder / "edges.csv", folder / "nodes.csv"
-    write_csv(edges_file, [["source", "target"], *links])
-    write_csv(nodes_file, [["id", "asked_about", "kind", "colour", LABEL], *rows])
-    return edges_file, nodes_file
+    tables = {
+        folder / "edges.csv": pd.DataFrame(links, columns=["source", "target"]),
+        folder / "nodes.csv": pd.DataFrame(
+            rows, columns=["id", "asked_about", "kind", "colour", LABEL]
+        ),
+    }
+    return [write_whole(path, markup.csv(table)) for path, table in tables.items()]

@@ -91,13 +91,13 @@ def _features(table: Table, index: int, kept: bool) -> Iterator[Feature | str]:
         yield "empty"
     elif not (name or kept):
         yield "unnamed"
+    elif (values := spellings.numbers(table, index)) is not None:
+        yield "empty" if np.isnan(values).all() else Feature(name, values)
     elif (days := spellings.dates(table, index)) is not None:
         yield Feature(name, days, "dates")
     elif (lists := spellings.packed_numbers(table, index)) is not None:
         parts = (Feature(f"{name}[{i}]", values, "packed") for i, values in enumerate(lists.T))
         yield from (part for part in parts if not np.isnan(part.values).all())
-    elif (values := spellings.numbers(table, index)) is not None:
-        yield "empty" if np.isnan(values).all() else Feature(name, values)
     elif len(distinct) > max(len(cells) / 2, spellings.MOST_CODES) and not kept:
         yield "free text"
     else:

@@ -12,10 +12,9 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from attncore.data import splits
+from attncore.data import masks
 from attncore.data.graphs import Array
-from attncore.data.own.limits import LIMITS, check_bytes, check_limit, check_parquet
-from attncore.data.own.sources import Source, listed
+from attncore.data.own.sources import LIMITS, Source, listed
 from attncore.errors import UserError, one_of, require
 
 FORMATS = ("csv", "tsv", "txt", "sif", "xlsx", "parquet", "graphml", "gml", "npz")
@@ -23,8 +22,9 @@ _OTHER_SPELLINGS = {"xlsm": "xlsx", "pq": "parquet"}
 _NOT_READ = r"jsonl?|xml|html?|gexf|dot|net|clu|mtx|sdf|xls|ods|pkl|pickle|pth?|npy|mat|zip|tar|tgz"
 # With ASCII on the list, the detector stops at valid UTF-8.
 _ENCODINGS = ["ascii", "utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
-_EDGE_ARRAYS = r"edges?(_?(index|list))?|adj(acency)?"
+_EDGE_ARRAYS = r"edges?(_?(index|list))?"
 _EDGE_ATTRIBUTES = r"edge_?(attr|feat|feature|weight|type)s?"
+_NO_FEATURE = r"^edge|^adj|masks?$|^(source|target|src|dst)$"  # although it has a row for each node
 
 
 def format_of(source: Source) -> str:
@@ -79,11 +79,6 @@ def read_frame(source: Source) -> pd.DataFrame | None:
         return _READERS[format](source)
 
 
-def weights(values: Array) -> dict[str, Array]:
-    """A matrix's entries as a column of its edges, unless they are all equal."""
-    return {"weight": values} if (values != values[:1]).any() else {}
-
-
 def _extensions(source: Source) -> str:
     given = source.options.format or ["".join(source.given.suffixes)]
     return given[0 if source.holds == "edges" else -1].lower()
@@ -91,31 +86,37 @@ def _extensions(source: Source) -> str:
 
 def _bytes(source: Source) -> bytes:
     opener: Any = gzip.open if _extensions(source).endswith("gz") else open
-    with source.reading(_extensions(source).lstrip(".") or "text"):
-        check_bytes(source.given.stat().st_size)
-        with opener(source.given, "rb") as file:
-            check_bytes(len(raw := file.read(LIMITS["MB"] * 2**20 + 1)))
+    with source.reading(_extensions(source).lstrip(".")), opener(source.given, "rb") as file:
+        source.limit(len(raw := file.read(LIMITS["MB"] * 2**20 + 1)) / 2**20, "MB")
     return raw
 
 
 def _archive(source: Source) -> io.BytesIO:
-    raw = _bytes(source)
-    check_bytes(sum(member.file_size for member in zipfile.ZipFile(io.BytesIO(raw)).infolist()))
-    return io.BytesIO(raw)
+    file = io.BytesIO(_bytes(source))
+    source.limit(sum(member.file_size for member in zipfile.ZipFile(file).infolist()) / 2**20, "MB")
+    return io.BytesIO(file.getvalue())
 
 
 def _parquet(source: Source) -> pd.DataFrame:
     require("formats", "pyarrow")
     from pyarrow import parquet
 
-    check_parquet(file := parquet.ParquetFile(io.BytesIO(_bytes(source))))
-    return file.read(use_threads=False).to_pandas(integer_object_nulls=True)
+    about = parquet.read_metadata(file := io.BytesIO(_bytes(source)))
+    groups = map(about.row_group, range(about.num_row_groups))
+    chunks = [group.column(i) for group in groups for i in range(group.num_columns)]
+    source.limit(about.num_rows, "rows")
+    source.limit(sum(chunk.num_values for chunk in chunks), "cells")
+    source.limit(sum(chunk.total_uncompressed_size for chunk in chunks) / 2**20, "MB")
+    # As categories, text that repeats is held once, as it is in the file.
+    paths = [column.path for column in about.schema]
+    table = parquet.ParquetFile(file, read_dictionary=paths).read(use_threads=False)
+    return table.to_pandas(integer_object_nulls=True)
 
 
 def _graphml(source: Source) -> pd.DataFrame:
     import networkx
 
-    return _graph_frame(networkx.read_graphml(io.BytesIO(_bytes(source))), source.holds)
+    return _graph_frame(networkx.read_graphml(io.BytesIO(_bytes(source))), source)
 
 
 def _gml(source: Source) -> pd.DataFrame:
@@ -128,16 +129,15 @@ def _gml(source: Source) -> pd.DataFrame:
         graph = networkx.relabel_nodes(graph, names)
         for _, values in graph.nodes(data=True):
             values.pop("label")
-    return _graph_frame(graph, source.holds)
+    return _graph_frame(graph, source)
 
 
-def _graph_frame(graph: Any, holds: str) -> pd.DataFrame:
+def _graph_frame(graph: Any, source: Source) -> pd.DataFrame:
     """A networkx graph's nodes or edges, with their attributes."""
-    ends = ["id"] if holds == "nodes" else ["source", "target"]
-    items = list(getattr(graph, holds)(data=True))
-    rows = [graph.graph.get(f"{holds[:-1]}_default", {}) | item[-1] for item in items]
-    check_limit(len(rows) * len(set().union(*rows)), "cells")
-    check_bytes(sum(len(str(value)) for row in rows for value in row.values()))
+    ends = ["id"] if source.holds == "nodes" else ["source", "target"]
+    items = list(getattr(graph, source.holds)(data=True))
+    rows = [graph.graph.get(f"{source.holds[:-1]}_default", {}) | item[-1] for item in items]
+    source.limit(len(rows) * len(set().union(*rows)), "cells")
     values = pd.DataFrame(rows, dtype=object)
     values.columns = [f"{name} attribute" if name.lower() in ends else name for name in values]
     return pd.DataFrame([item[:-1] for item in items], columns=ends, dtype=object).join(values)
@@ -147,9 +147,9 @@ def _npz(source: Source) -> pd.DataFrame:
     arrays = dict(np.load(_archive(source), allow_pickle=False))
     named = _npz_nodes(source, arrays) if source.holds == "nodes" else _npz_edges(source, arrays)
     columns, rows = dict[str, Array](), len(next(iter(named.values())))
-    check_limit(rows, "rows")
-    check_limit(sum(array.size for array in named.values()), "cells")
-    check_limit(sum(array[:1].size for array in named.values()), "columns")
+    source.limit(rows, "rows")
+    source.limit(sum(array.size for array in named.values()), "cells")
+    source.limit(sum(array[:1].size for array in named.values()), "columns")
     for name, array in named.items():
         values = array.reshape(rows, array[:1].size).T
         columns |= {f"{name}[{i}]" if len(values) > 1 else name: v for i, v in enumerate(values)}
@@ -163,14 +163,11 @@ def _npz_nodes(source: Source, arrays: dict[str, Array]) -> dict[str, Array]:
         raise UserError(f"the label must be an array of one value a node, among {list(arrays)}")
     found, unused, count = {"id": np.arange(len(arrays[label]))}, [], len(arrays[label])
     for name, array in arrays.items():
-        if name != label and splits.part_named(name) is not None:
-            found[name] = splits.as_mask(name, np.atleast_1d(array), count)
-        elif name == label or (
-            array.shape[:1] == (count,)
-            and not re.search("^edge|^adj|masks?$|^(source|target|src|dst)$", name)
-        ):
+        if name != label and masks.part_named(name) is not None:
+            found[name] = masks.as_mask(name, np.atleast_1d(array), count)
+        elif name == label or (array.shape[:1] == (count,) and not re.search(_NO_FEATURE, name)):
             found["id array" if name == "id" else name] = array
-        elif not re.fullmatch(f"{_EDGE_ARRAYS}|{_EDGE_ATTRIBUTES}|source|target|src|dst", name):
+        elif not re.fullmatch(f"{_EDGE_ARRAYS}|{_EDGE_ATTRIBUTES}", name):
             unused.append(name)
     if unused:
         source.note(f"these arrays are not used: {listed(unused)}")
@@ -179,17 +176,13 @@ def _npz_nodes(source: Source, arrays: dict[str, Array]) -> dict[str, Array]:
 
 def _npz_edges(source: Source, arrays: dict[str, Array]) -> dict[str, Array]:
     """The two ends, and the arrays of the edges' attributes."""
+    if "format" in arrays:  # as SciPy saves a sparse matrix
+        entries = sparse.find(sparse.load_npz(_archive(source)))
+        return dict(zip(("source", "target", "weight"), entries, strict=True))
     names = [name for name in arrays if re.fullmatch(_EDGE_ARRAYS, name)] or list(arrays)
-    array = arrays[names[0]] if len(names) == 1 else np.empty(0)
-    pair = [pair for pair in (("source", "target"), ("src", "dst")) if arrays.keys() >= set(pair)]
-    square = array.ndim == 2 and len(array) == len(array.T) and not names[0].startswith("edge")
-    if "format" in arrays or square:  # the first is how SciPy saves a sparse matrix
-        check_limit(int(np.count_nonzero(array)), "rows")
-        row, column, values = sparse.find(array if square else sparse.load_npz(_archive(source)))
-        return {"source": row, "target": column, **weights(values)}
-    if not pair and (array.ndim != 2 or 2 not in array.shape):
+    if len(names) != 1 or (array := arrays[names[0]]).ndim != 2 or 2 not in array.shape:
         raise UserError(f"it needs one array named edges or edge_index, [E, 2] or [2, E]: {names}")
-    ends = [arrays[n] for n in pair[0]] if pair else array.T if array.shape[1] == 2 else array
+    ends = array.T if array.shape[1] == 2 else array
     found = {"source": ends[0], "target": ends[1]}
     for name in (name for name in arrays if re.fullmatch(_EDGE_ATTRIBUTES, name)):
         if (values := arrays[name]).shape[:1] != ends[0].shape:

@@ -15,7 +15,7 @@ from torch_geometric.data import Data
 from attncore.data.graphs import Array
 from attncore.data.own import features, formats
 from attncore.data.own.edges import distinct, join
-from attncore.data.own.headers import read_table
+from attncore.data.own.nodes import read_nodes
 from attncore.data.own.options import Options
 from attncore.data.own.sources import Source, key, listed
 from attncore.data.own.tables import INDEX, Table
@@ -47,8 +47,8 @@ def read(
 ) -> Data | list[Data]:
     """Read an undirected graph as a PyG ``Data``, or molecules as a list of them.
 
-    A column is given by its name, or else by its number from 1. The result's ``notes`` say what
-    was assumed or left out.
+    The keywords are the flags of ``attncore audit``. A column is given by its name, or else by its
+    number from 1. A DataFrame's index may be the ids, and messages count its rows from 0.
 
     Args:
         nodes: a path or a DataFrame, with a row for each node or molecule.
@@ -66,6 +66,12 @@ def read(
         encoding: of text files, such as "cp1251".
         delimiter: a character, "tab" or "space", or several to choose from.
         skip_invalid: go on without the rows that cannot be read, and note them.
+
+    Returns:
+        ``x`` and ``feature_names``; ``edge_index``, with each edge both ways and no self loops;
+        any ``edge_attr`` and ``edge_feature_names``; ``y``, with -1 or NaN for no label, and
+        ``task``, ``label_name`` and ``class_names``; the table's own masks, and any ``groups``;
+        ``node_ids`` or ``smiles``; and ``notes``, of whatever was assumed or left out.
     """
     columns = {"group": group, "id": id, "source": source, "target": target}
     names: dict[str, Any] = {k: None if v is None else str(v) for k, v in columns.items()}
@@ -82,7 +88,7 @@ def read(
     )
     links = Source(_checked(nodes if edges is None else edges), "edges", options)
     formats.format_of(links)  # refuse it before anything is read
-    table = read_table(Source(_checked(nodes), "nodes", options))
+    table = read_nodes(Source(_checked(nodes), "nodes", options))
     label_at = table.place(options.label)
     if label_at in [table.place(each) for each in (options.id, options.group) if each]:
         raise UserError("the column given as label= cannot also be given as id= or group=")

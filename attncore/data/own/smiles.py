@@ -10,7 +10,7 @@ from scipy import sparse
 
 from attncore.data import molecules
 from attncore.data.graphs import Array
-from attncore.data.own.headers import SMILES_COLUMNS
+from attncore.data.own.nodes import SMILES_COLUMNS
 from attncore.data.own.sources import listed
 from attncore.data.own.tables import Table
 from attncore.data.own.targets import Targets

@@ -3,7 +3,6 @@
 import re
 import unicodedata
 import warnings
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -16,6 +15,13 @@ from attncore.data.graphs import Array
 from attncore.data.own.options import Options
 from attncore.errors import UserError
 
+LIMITS = {  # of a file; each is checked before the memory is spent
+    "MB": 256,  # after unpacking
+    "rows": 15_000_000,
+    "columns": 50_000,
+    "cells": 30_000_000,  # of a table that is not text, which may be packed far more tightly
+    "cells of text": 2**27,  # once short rows are padded
+}
 _NOTES_OF_A_KIND = 3
 
 
@@ -27,16 +33,12 @@ class Source:
     holds: Literal["nodes", "edges"]  # molecules count as nodes
     options: Options
     delimiter: str = ""  # empty unless it is text
-    remarks: list[tuple[str, str]] = field(default_factory=list)  # each note's kind and words
+    remarks: dict[str, list[str]] = field(default_factory=dict)  # the notes of each kind
 
     def __str__(self) -> str:
         if isinstance(self.given, pd.DataFrame):
             return "the DataFrame" + " of edges" * (self.holds == "edges")
         return str(self.given)
-
-    @property
-    def name(self) -> str:
-        return Path(str(self)).name
 
     @property
     def unit(self) -> str:
@@ -45,22 +47,20 @@ class Source:
     @property
     def notes(self) -> list[str]:
         """Whatever was assumed or left out; of many notes of one kind, only the first few."""
-        kinds = defaultdict(list)
-        for kind, words in self.remarks:
-            kinds[kind or words].append(words)
-        for notes in kinds.values():
-            if (more := len(notes) - _NOTES_OF_A_KIND) > 0:
-                del notes[_NOTES_OF_A_KIND:]
-                notes[-1] += f" Notes like this, left out: {more:,}."
-        return [note for notes in kinds.values() for note in notes]
+        found = []
+        for notes in self.remarks.values():
+            found += notes[:_NOTES_OF_A_KIND]
+            if more := len(notes[_NOTES_OF_A_KIND:]):
+                found[-1] += f" Notes like this, left out: {more:,}."
+        return found
 
     def note(self, what: str, lines: Sequence[int] | Array | None = None, kind: str = "") -> None:
         """Note something about the whole table, or else about ``lines`` if there are any."""
-        if lines is None:
-            self.remarks.append((kind, f"{self.name}: {what}."))
-        elif numbers := list(map(int, lines)):
-            where = f"{self.unit}{'s' * (len(numbers) > 1)} {listed(numbers)}"
-            self.remarks.append((kind, f"{self.name}, {where}: {what}."))
+        where = Path(str(self)).name
+        if lines is not None:
+            where += f", {self.unit}{'s' * (len(lines) > 1)} {listed(list(map(int, lines)))}"
+        if lines is None or len(lines):
+            self.remarks.setdefault(kind or what, []).append(f"{where}: {what}.")
 
     def error(self, problem: str, line: int = -1) -> UserError:
         return UserError(f"{self}{f', {self.unit} {line}' * bool(line >= 0)}: {problem}")
@@ -71,6 +71,11 @@ class Source:
             advice = "or pass skip_invalid=True to go on without it"
             raise self.error(f"{problem}; {advice}", lines[0])
         self.note(outcome, lines)
+
+    def limit(self, count: float, what: str) -> None:
+        """Refuse a file that holds too much. A DataFrame is in memory already."""
+        if count > LIMITS[what] and not isinstance(self.given, pd.DataFrame):
+            raise self.error(f"it holds more than the limit of {LIMITS[what]:,} {what}")
 
     @contextmanager
     def reading(self, format: str = "a table") -> Iterator[None]:

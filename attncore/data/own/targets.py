@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from attncore.data import splits
+from attncore.data import masks
 from attncore.data.graphs import Array
 from attncore.data.labels import Labels, read_labels
 from attncore.data.own import spellings
@@ -74,10 +74,9 @@ def _splits(table: Table, skip: set[int]) -> tuple[Array | None, set[int]]:
     places = {name: index for index, name in enumerate(table.names) if index not in skip}
     columns = {name: table.columns[index] for name, index in places.items()}
     with table.source.reading():
-        masks, used = splits.named_masks(columns, len(table.lines))
-        if not used:
-            return None, set()
-        parts = splits.parts_of(masks)
+        parts, used = masks.given_splits(columns, len(table.lines))
+    if parts is None:
+        return None, set()
     what = f"{len(parts)} splits are" if len(parts) > 1 else "split is"
     names = listed(list(dict.fromkeys(name.partition("[")[0] for name in used)))
     table.source.note(f"the {what} taken from {names}; use ignore= on those for random splits")

@@ -89,7 +89,7 @@ def test_features_packed_into_one_cell(ring, form):
     cells = [form.format(x, *row) for x, row in zip(X, flags, strict=True)]
     found = ring(nodes=table(x=cells)).x.numpy()
     assert found == pytest.approx(np.column_stack([STANDARD, flags]), abs=1e-6)
-    with pytest.raises(UserError, match="line 31: column 'x' lists 3 numbers in other rows"):
+    with pytest.raises(UserError, match="line 31: '1 0' is not a list of 3 numbers"):
         ring(nodes=table(x=[*cells[:-1], "1 0"]))
 
 

@@ -34,6 +34,7 @@ FORMS = {
     "of equal lengths": "node neighbours\n" + lines([i, *neighbours(i)[:2]] for i in range(30)),
     "in one cell": "node,neighbors\n" + "".join(f'{i},"{neighbours(i)}"\n' for i in range(30)),
     "two rows": lines(PAIRS.T, ","),
+    "two rows among comments": f"# edges\n{lines(PAIRS.T)}# the end\n",
     "three rows": lines([*PAIRS.T, [0.5] * 60]),
     "named rows": lines([["source", *PAIRS[:, 0]], ["target", *PAIRS[:, 1]]], "\t"),
     "rows from pandas": pd.DataFrame(PAIRS.T).to_csv(),
@@ -42,6 +43,7 @@ FORMS = {
     "columns from NumPy": savetxt(PAIRS),
     "weights that look like ids": lines([a, b, (a * b) % 30] for a, b in PAIRS),
     "matrix": lines(MATRIX, ","),
+    "matrix among comments": f"# made by me\n{lines(MATRIX)}# the end\n",
     "matrix from NumPy": savetxt(MATRIX * 0.5),
     "matrix with ids": LABELLED.to_csv(),
     "matrix with a header": LABELLED.to_csv(index=False),
@@ -64,6 +66,7 @@ def test_every_shape_gives_the_same_graph(ring, form):
         (lines([i, *neighbours(i)[:2]] for i in range(30)), "line 1: .* a neighbour or a weight"),
         (FORMS["adjacency list"].replace("\n7 ", "\n7 77 "), "line 8: node '77' is not in"),
         (lines([PAIRS[:, 0], PAIRS[1:, 1]]), "line 2: .* must match, but have 60 and 59"),
+        (FORMS["two rows"] + "30\n", "line 3: .* must match, but have 60 and 1"),
         (FORMS["two rows"][1:], "an edge needs two node ids"),
         (lines(MATRIX[:25, :25]), "adjacency matrix, but is not 30 nodes square"),
         (LABELLED.assign(id=SHUFFLED).to_csv(index=False), "put the ids in its first row"),
@@ -84,6 +87,7 @@ def test_a_doubtful_shape_is_refused(ring, edges, message):
         ),
         (lines([a, "pp", b] for a, b in PAIRS), {"format": ["sif", "csv"]}),
         (lines([a, "pp", b] for a, b in PAIRS), {"source": "1", "target": "3"}),
+        (pd.DataFrame(PAIRS).to_csv(), {"source": "2", "target": "3"}),
         ("w y x\n" + lines([3, b, a] for a, b in PAIRS), {"source": "3", "target": "2"}),
         ("to,Y,X\n" + lines(([3, *p] for p in PAIRS), ","), {"source": "x", "target": "y"}),
     ],
@@ -93,9 +97,9 @@ def test_ends_in_other_columns(ring, edges, options):
 
 
 def test_ends_that_are_not_found_are_explained(ring):
-    with pytest.raises(UserError, match=r"'pp' is not in .* give source= and target="):
+    with pytest.raises(UserError, match=r"'pp' is not in .* source= and target="):
         ring(lines(([a, "pp", b] for a, b in PAIRS), ","))
-    with pytest.raises(UserError, match="no header has the columns 'x' and 'y'"):
+    with pytest.raises(UserError, match="there is no column 'x'"):
         ring(source="x", target="y")
     with pytest.raises(UserError, match="together"):
         ring(source="1")

@@ -2,6 +2,7 @@ import gzip
 import io
 import pickle
 import re
+import tracemalloc
 import zipfile
 
 import networkx as nx
@@ -13,7 +14,7 @@ from pyarrow import parquet as pq
 from scipy import sparse
 
 from attncore import errors
-from attncore.data.own import limits
+from attncore.data.own import sources
 from attncore.errors import UserError
 
 RNG = np.random.RandomState(0)
@@ -122,6 +123,7 @@ def test_an_archives_masks_give_all_its_splits(ring, form):
         ("xlsx", zipped("xl/workbook.xml"), "as xlsx: "),
         ("graphml", "<graphml><graph>", "as graphml: no element found"),
         ("npz", npz(edges=np.array([{}])), "allow_pickle=False"),
+        ("npz", npz(adj=ADJACENCY.toarray()), "one array named edges or edge_index"),
         ("npz", npz(a=X, b=X), "one array named edges or edge_index"),
         ("xlsx", workbook(a=EDGES, b=NODES), "has the sheets 'a', 'b'; call the right one 'edges'"),
     ],
@@ -145,30 +147,30 @@ def test_a_missing_library_names_the_extra(ring, monkeypatch):
         ("csv.gz", gzip.compress(b"7,007\n" * 2**18), "1 MB"),
         ("npz", zipped("edges.npy", bytes(2**21)), "1 MB"),
         ("parquet", parquet(a=["x" * 2**21]), "1 MB"),
-        ("parquet", parquet(a=["x" * 2**16] * 32), "1 MB"),  # stored once
-        ("parquet", pd.DataFrame({"a": ["x" * 2**16] * 32}, dtype="category").to_parquet(), "1 MB"),
-        ("parquet", parquet(a=[["x" * 2**16] * 16] * 2), "1 MB"),
         ("parquet", EDGES.to_parquet(), "100 cells"),
         ("xlsx", workbook(a=EDGES), "100 cells"),
         ("npz", npz(edges=EDGES), "100 cells"),
-        ("npz", npz(adj=np.ones((30, 30))), "500 rows"),
+        ("npz", npz(edges=np.ones((501, 2))), "500 rows"),
         ("csv", "1,2\n" * 501, "500 rows"),
     ],
     ids=lambda value: value[:12] if isinstance(value, str) else "",
 )
 def test_limits(ring, monkeypatch, kind, content, limit):
     for name, value in {"MB": 1, "cells": 100, "rows": 500}.items():
-        monkeypatch.setitem(limits.LIMITS, name, value)
+        monkeypatch.setitem(sources.LIMITS, name, value)
     with pytest.raises(UserError, match=f"limit of {limit}"):
         ring(content, kinds=f"{kind} csv")
 
 
-def test_text_that_is_stored_once_counts_each_time(ring, monkeypatch):
-    monkeypatch.setitem(limits.LIMITS, "MB", 1)
-    key = b'<key id="k" for="node" attr.name="k" attr.type="string"><default>%s</default></key>'
-    nodes = GRAPHML.replace(b"<graph ", key % (b"x" * 2**16) + b"<graph ")
-    with pytest.raises(UserError, match="limit of 1 MB"):
-        ring(nodes=nodes, kinds="csv graphml")
+@pytest.mark.parametrize("value", ["x" * 2**19, ["x" * 2**19] * 3], ids=["text", "lists"])
+def test_text_that_a_file_stores_once_is_held_once(ring, monkeypatch, value):
+    monkeypatch.setitem(sources.LIMITS, "MB", 2)
+    ring(nodes=NODES.to_parquet(), kinds="csv parquet")  # so that the imports do not count
+    nodes = parquet(**NODES.to_dict("list"), remark=[value] * 30)
+    tracemalloc.start()
+    data, (_, peak) = ring(nodes=nodes, kinds="csv parquet"), tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert data.feature_names == ["u", "v"] and peak < 10 * 2**20
 
 
 def test_a_table_with_too_many_columns_is_refused(ring):

@@ -4,7 +4,8 @@ from itertools import pairwise
 import numpy as np
 import pytest
 
-from attncore.data.own import load, sheets
+from attncore.comparing.audit_files import edges_csv
+from attncore.data.own import load
 from attncore.errors import UserError
 
 IDS = ["007", "7", "NA", "Müller", "#tag", "=1+1", *(f"n{i}" for i in range(14))]
@@ -107,6 +108,8 @@ def test_files_as_people_save_them(read, form):
         text([["node1", "node2", "start", "end"], *([*row, "7", "7"] for row in EDGES[1:])]),
         text([[*row, "2020-01-01 12:00:00"] for row in EDGES[1:]]),
         text([[*row, "{'weight': 1, 'kind': 'x'}"] for row in EDGES[1:]], " "),
+        "Exported by,Ann\nDate,2024-01-01\n\n" + text([["citing", "cited"], *EDGES[1:]]),
+        "Exported by,Ann\nDate,2024-01-01\n\n" + text(EDGES[1:]),
         "Edges, 2024\n" + text(EDGES[1:]),
         text([*EDGES, ["Total", "", "19"]]),
         "Study 7 edges\n" + text(EDGES[1:], " "),
@@ -179,6 +182,10 @@ def test_nothing_is_dropped_silently(read):
         assert words in notes
 
 
+def test_a_title_over_bare_edges_is_noted(read):
+    assert "edges.csv, line 1: skipped" in " ".join(read("Links\n" + text(EDGES[1:])).notes)
+
+
 def test_nodes_without_features_get_a_column_of_ones(read):
     own = read(nodes=text([[row[0], row[3]] for row in NODES]))
     assert own.x.tolist() == [[1]] * 20
@@ -190,10 +197,11 @@ def test_nodes_without_features_get_a_column_of_ones(read):
         ({"edges": text(EDGES) + "\nn1,ghost\n"}, "edges.csv, line 22: node 'ghost' is not in"),
         ({"edges": "ghost,n1\n" + text(EDGES[1:])}, "edges.csv, line 1: node 'ghost'"),
         ({"edges": "n98,n99\n" + text(EDGES[1:])}, "edges.csv, line 1: node 'n98'"),
+        ({"edges": "N1,N2\n" + text(EDGES[1:])}, "edges.csv, line 1: node 'N1'"),
         ({"edges": "a,b\nx,y\n" + text(EDGES[1:])}, "edges.csv, line 2: node 'x'"),
-        ({"edges": text(EDGES) + "07,n1\n"}, "it has '007'"),
+        ({"edges": text(EDGES) + "07,n1\n"}, "whose ids are compared as text"),
         ({"edges": text(EDGES) + "n1\n"}, "edges.csv, line 21: an edge needs two node ids"),
-        ({"edges": text(EDGES[:1])}, "edges.csv, line 1: the file ends with no edge"),
+        ({"edges": text(EDGES[:1])}, "edges.csv, line 1: there are no rows under the header"),
         ({"edges": "\n\n"}, "edges.csv is empty"),
         ({"edges": b"PK\x03\x04..."}, "give format="),
         ({"edges": bytes(range(256))}, "is not text"),
@@ -217,11 +225,12 @@ def test_problems_are_reported_with_file_and_line(read, files, message):
         read(**files)
 
 
-def test_written_ids_stay_text_and_read_back(read, tmp_path):
-    sheets.write_csv(tmp_path / "out.csv", EDGES)
-    assert "'=1+1,n0" in (tmp_path / "out.csv").read_text("utf-8-sig").splitlines()
-    assert contents(read((tmp_path / "out.csv").read_bytes())) == contents(read())
-    assert list(map(sheets.without_formula, ["-3", "-3+A1", "@x"])) == ["-3", "'-3+A1", "'@x"]
+def test_written_ids_stay_text_and_read_back(read):
+    written = edges_csv(IDS, np.array([range(19), range(1, 20)]))
+    assert "'=1+1,n0" in written.decode("utf-8-sig").splitlines()
+    assert contents(read(written)) == contents(read())
+    signed = edges_csv(["-3", "-3+A1", "@x"], np.array([[0, 1, 2], [1, 2, 2]]))
+    assert signed.split() == [b"source,target", b"-3,'-3+A1", b"'-3+A1,'@x"]
 
 
 def test_molecules(tmp_path):

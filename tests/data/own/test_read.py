@@ -233,7 +233,6 @@ WEIGHTED = nx.from_scipy_sparse_array(MATRIX)
         ("graphml", saved(lambda file: nx.write_graphml(WEIGHTED, file))),
         ("gml", saved(lambda file: nx.write_gml(WEIGHTED, file))),
         ("npz", saved(lambda file: sparse.save_npz(file, MATRIX))),
-        ("npz", saved(lambda file: np.savez(file, adj=MATRIX.toarray()))),
         ("npz", saved(lambda file: np.savez(file, edge_index=PAIRS.T, edge_weight=WEIGHTS))),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
