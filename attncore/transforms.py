@@ -36,6 +36,8 @@ _Inputs = Callable[[Data], tuple[object, ...]]
 
 
 class _Sparsify(BaseTransform):
+    _function: Callable[..., Tensor]  # of ``sparsify``
+
     def forward(self, data: Any) -> Any:
         if not isinstance(data, Data) or data.edge_index is None:
             raise ValueError("a sparsifier needs a homogeneous Data that has an edge_index")
@@ -45,7 +47,7 @@ class _Sparsify(BaseTransform):
         return _with_edges(data, keep | (edges[0] == edges[1]))
 
     def _choose(self, data: Data) -> Tensor:
-        raise NotImplementedError
+        return self._function(data.edge_index, **self._settings())
 
     def _settings(self) -> dict[str, Any]:
         found = {n: getattr(self, n, None) for n in ("k", "t", "share", "undirected", "seed")}
@@ -110,6 +112,8 @@ class Threshold(_Sparsify):
 class UniformNeighbor(_Sparsify):
     """``sparsify.uniform_neighbor`` on each graph."""
 
+    _function = staticmethod(sparsify.uniform_neighbor)
+
     def __init__(
         self,
         k: int | None = None,
@@ -121,19 +125,11 @@ class UniformNeighbor(_Sparsify):
         sparsify.check_amount(k=k, share=share)
         self.k, self.share, self.undirected, self.seed = k, share, undirected, seed
 
-    def _choose(self, data: Data) -> Tensor:
-        return sparsify.uniform_neighbor(data.edge_index, **self._settings())
-
 
 class _ToShare(_Sparsify):
-    _function: Callable[..., Tensor]
-
     def __init__(self, share: float, *, undirected: bool = False, seed: int = 0) -> None:
         sparsify.check_fraction("share", share)
         self.share, self.undirected, self.seed = share, undirected, seed
-
-    def _choose(self, data: Data) -> Tensor:
-        return self._function(data.edge_index, **self._settings())
 
 
 class UniformGraphwise(_ToShare):
