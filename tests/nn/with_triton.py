@@ -86,17 +86,17 @@ def test_they_compile_for_sm_90(tmp_path):
     assert lines == ["_halves", "_attend", "_target_backward", "_source_backward"] * len(CASES)
 
 
-def compile_instead(kernel, *arguments, grid, warmup, num_warps, **sizes):
+def compile_instead(kernel, given, *, grid, warmup, num_warps, **sizes):
     """Stands in for a launch, and compiles what a GPU would be given."""
     types = {torch.float32: "*fp32", torch.int64: "*i64", float: "fp32", int: "i32"}
-    given = dict(zip(kernel.arg_names, arguments, strict=False))
     # Triton makes a constant of None, and of the integer 1.
-    fixed = sizes | {k: v for k, v in given.items() if v is None or (type(v) is int and v == 1)}
-    signature = {
-        name: "constexpr" if name in fixed else types[getattr(v := given[name], "dtype", type(v))]
-        for name in kernel.arg_names
-    }
-    source = triton.compiler.ASTSource(kernel, signature, fixed)
+    fixed = {(0, at): v for at, v in enumerate(given) if v is None or (type(v) is int and v == 1)}
+    kinds = tuple(
+        "constexpr" if (0, at) in fixed else types[getattr(v, "dtype", type(v))]
+        for at, v in enumerate(given)
+    )
+    signature = {"given": kinds} | dict.fromkeys(sizes, "constexpr")
+    source = triton.compiler.ASTSource(kernel, signature, fixed | sizes)
     compiled = triton.compile(source, GPUTarget("cuda", 90, 32), {"num_warps": num_warps})
     assert compiled.asm["cubin"] and "sm_90" in compiled.asm["ptx"]
     print(kernel.__name__)
