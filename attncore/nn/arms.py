@@ -1,6 +1,6 @@
 """The arms of a comparison: the ways in which a node can gather its neighbours' messages."""
 
-from __future__ import annotations
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -46,7 +46,7 @@ class Arm(nn.Module):
         if edge_attr is None:
             return self.gather(x, z, adj, adj)
         sent = z.index_select(0, adj.source)
-        messages = torch.addcmul(self.shift(edge_attr), sent, self.gate(edge_attr))
+        messages = _MultiplyAdd.apply(self.shift(edge_attr), sent, self.gate(edge_attr))
         return self.gather(x, messages, adj.by_edge, adj)
 
     def gather(self, x: Features, messages: Tensor, rows: Adjacency, graph: Adjacency) -> Tensor:
@@ -130,6 +130,21 @@ class GATv2Attention(Arm):
     def gather(self, x: Features, messages: Tensor, rows: Adjacency, graph: Adjacency) -> Tensor:
         formula = Pairs(_in_heads(self.query(x)), _in_heads(messages), vector=self.vector)
         return ops.attend(rows, formula)[0].flatten(1)
+
+
+class _MultiplyAdd(torch.autograd.Function):
+    """``total.addcmul_(a, b)``. PyTorch's own backward pass takes four products in place of two."""
+
+    @staticmethod
+    def forward(ctx: Any, total: Tensor, a: Tensor, b: Tensor) -> Tensor:
+        ctx.save_for_backward(a, b)
+        ctx.mark_dirty(total)
+        return total.addcmul_(a, b)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> ops.Gradients:
+        a, b = ctx.saved_tensors
+        return grad, grad * b, grad * a
 
 
 def _in_heads(rows: Tensor) -> Tensor:
