@@ -1,7 +1,5 @@
 """Run PyG's attention layers on our kernels."""
 
-from __future__ import annotations
-
 import inspect
 import sys
 import warnings
@@ -36,7 +34,8 @@ def accelerate(model: Model) -> Model:
     """Put our kernels under every ``GATConv``, ``GATv2Conv`` and ``TransformerConv``, in place.
 
     The model keeps its parameters, its ``state_dict`` and its random stream, and computes the same
-    up to rounding. A warning names each such layer that is left as it was. Returns the model.
+    up to rounding. A warning names each such layer that is left as it was, or says that there is
+    none. Returns the model.
     """
     if not isinstance(model, nn.Module):
         raise TypeError(f"accelerate takes a torch.nn.Module, not {type(model).__name__}")

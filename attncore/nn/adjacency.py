@@ -40,7 +40,7 @@ class Adjacency:
     ) -> tuple[Adjacency, Tensor]:
         """Sort checked edges by target alone. Also returns where each of them was."""
         if source.is_cpu:
-            ptr, source, order = kernels.load("sort").by_key(target, source, targets)
+            ptr, source, order = kernels.load("cpu").sort_by_key(target, source, targets)
         else:
             target, order = target.sort(stable=True)
             ptr, source = _offsets(target, targets), source.index_select(0, order)
@@ -89,12 +89,6 @@ class Adjacency:
         if self.own is not None and self.num_targets > self.num_sources:
             values = values.index_select(0, self.own)
         return values
-
-    def to_sources(self, values: Tensor) -> Tensor:
-        """The gradient of ``at_targets``: the targets' rows, added up at their own sources."""
-        if self.own is None:
-            return values
-        return values.new_zeros(self.num_sources, values.shape[1]).index_add_(0, self.own, values)
 
     def uniform(self, dtype: torch.dtype) -> Tensor:
         """``[E, 1]``: one over the degree of each edge's target, in float32 or better."""

@@ -1,7 +1,5 @@
 """The networks of a comparison. Each is built round an arm, which gathers the neighbours."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from functools import partial
 

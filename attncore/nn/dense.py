@@ -1,7 +1,5 @@
 """Projections and dropout, for dense or sparse node features."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from functools import cache, reduce
 from math import prod

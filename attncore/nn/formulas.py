@@ -4,8 +4,6 @@ Both score the edge ``e`` from source ``j`` to target ``i``, for each head. Edge
 of their ``Adjacency``.
 """
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 from torch import Tensor

@@ -1,8 +1,6 @@
 """The graph attention network of the paper's section 3.1."""
 
-from __future__ import annotations
-
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from torch import Tensor, nn
@@ -11,7 +9,7 @@ from torch.nn import functional as F
 from attncore.attention import Attention
 from attncore.nn import dense, ops
 from attncore.nn.adjacency import Adjacency, Features, SparseFeatures
-from attncore.nn.scores import SCORES, Score, Sparse
+from attncore.nn.scores import SCORES, FusedScore, Score
 
 
 class GATLayer(nn.Module):
@@ -26,11 +24,16 @@ class GATLayer(nn.Module):
     - ``"gatv2"``: ``v . LeakyReLU(W' x[i] + b' + z[j])``
     - ``"uniform"``: a constant
 
+    It has second derivatives, and takes no edge features. In each process, the first call on a CPU
+    compiles the loops for that shape of layer.
+
     Args:
         in_channels: the size of an input row.
         out_channels: the size of one head's output.
         heads: the number of heads.
-        score: one of the five above, or your own; see ``attncore.nn.scores``.
+        score: one of the five above, or a function ``(target, source) -> [E, heads]`` of each
+            edge's projected ends, both ``[E, heads, width]``, which take more memory. It may also
+            be an ``nn.Module`` class with that ``forward``, built as ``Score(heads, width)``.
         concat: join the heads, to ``heads * out_channels`` columns; if false, average them.
         residual: add a learned projection of the input to each head.
         dropout: the rate for the input and for the attention weights, in training.
@@ -39,11 +42,6 @@ class GATLayer(nn.Module):
         scale_scores: divide dot and general scores by ``sqrt(out_channels)``.
         init_gain: a factor on the Glorot initialisation of ``W``.
     """
-
-    observer: Callable[[GATLayer, Adjacency, Tensor], Tensor] | None = None  # set by an audit
-    att_target: Tensor  # these three are the concat score's u, v and c
-    att_source: Tensor
-    att_bias: Tensor
 
     def __init__(
         self,
@@ -61,7 +59,7 @@ class GATLayer(nn.Module):
     ) -> None:
         super().__init__()
         entry = SCORES.get(score) if isinstance(score, str) else score
-        if not callable(entry) and not isinstance(entry, Sparse):
+        if not callable(entry) and not isinstance(entry, FusedScore):
             raise ValueError(f"unknown score {score!r}; choose from {', '.join(SCORES)}")
         if min(in_channels, out_channels, heads) < 1:
             raise ValueError("in_channels, out_channels and heads must each be at least 1")
@@ -76,7 +74,7 @@ class GATLayer(nn.Module):
         self.project = dense.Linear(in_channels, heads * out_channels, init_gain)
         self.residual = dense.Linear(in_channels, heads * out_channels) if residual else None
         self.scorer = entry(heads, out_channels) if isinstance(entry, type) else entry
-        if isinstance(entry, Sparse):
+        if isinstance(entry, FusedScore):
             for name, part in entry.parts(in_channels, heads, out_channels, init_gain).items():
                 setattr(self, name, part)
 
@@ -91,7 +89,7 @@ class GATLayer(nn.Module):
         """The output for checked inputs, and its ``[E, heads]`` weights, which may be given."""
         x = dense.dropout(x, self.dropout, self.training)
         z = self.project(x).unflatten(1, (self.heads, self.out_channels))  # [N, heads, width]
-        out, weights = self._attend(x, z, adj, weights)
+        out, weights = self.attend(x, z, adj, weights)
         out, share = out.flatten(1), 1 if self.concat else 1 / self.heads
         if self.residual is None:
             return (out if share == 1 else out * share).to(z.dtype), weights
@@ -105,30 +103,28 @@ class GATLayer(nn.Module):
         """The weights that ``forward`` uses without dropout, with their edges, sorted by target."""
         x, adj = read_graph(x, edge_index, self.in_channels, self.self_loops)
         z = self.project(x).unflatten(1, (self.heads, self.out_channels))
-        return Attention(adj.edge_index, self._weights(x, z, adj), adj.num_targets)
+        return Attention(adj.edge_index, self.weights(x, z, adj), adj.num_targets)
 
     def extra_repr(self) -> str:
         return f"{self.in_channels}, {self.out_channels}, heads={self.heads}, score={self.score!r}"
 
-    def _attend(
+    def attend(
         self, x: Features, z: Tensor, adj: Adjacency, weights: Tensor | None
     ) -> tuple[Tensor, Tensor]:
-        fuses = isinstance(self.scorer, Sparse) and self.score != "uniform" and weights is None
-        if (observer := GATLayer.observer) or not fuses:
-            made = self._weights(x, z, adj) if weights is None else weights
-            weights = observer(self, adj, made) if observer else made
-            if not fuses or weights is not made:  # mere watching changes not even the rounding
-                dropped = dense.dropout(weights, self.dropout, self.training)
-                return ops.aggregate(adj, dropped, z, sum_heads=not self.concat), weights
-        shape, drops = (adj.source.shape[0], self.heads), self.training and self.dropout > 0
-        keep = dense.dropout_mask(shape, self.dropout, z.device) if drops else None
-        formula = self.scorer.formula(self, x, z, adj)  # type: ignore[union-attr]
-        return ops.attend(adj, formula, keep, sum_heads=not self.concat)
+        """The weighted sums of the projection ``z``, and their weights. Probes read this step."""
+        if weights is None and isinstance(self.scorer, FusedScore) and self.score != "uniform":
+            shape, drops = (adj.source.shape[0], self.heads), self.training and self.dropout > 0
+            keep = dense.dropout_mask(shape, self.dropout, z.device) if drops else None
+            return ops.attend(adj, self.scorer.formula(self, x, z, adj), keep, not self.concat)
+        weights = self.weights(x, z, adj) if weights is None else weights
+        dropped = dense.dropout(weights, self.dropout, self.training)
+        return ops.aggregate(adj, dropped, z, sum_heads=not self.concat), weights
 
-    def _weights(self, x: Features, z: Tensor, adj: Adjacency) -> Tensor:  # [E, heads]
+    def weights(self, x: Features, z: Tensor, adj: Adjacency) -> Tensor:
+        """``[E, heads]``: the softmax of the scores, given the input and its projection."""
         if self.score == "uniform":
             return adj.uniform(z.dtype).expand(-1, self.heads)
-        if isinstance(self.scorer, Sparse):
+        if isinstance(self.scorer, FusedScore):
             return ops.edge_softmax(adj, ops.edge_scores(adj, self.scorer.formula(self, x, z, adj)))
         ends = adj.at_targets(z).index_select(0, adj.target), z.index_select(0, adj.source)
         scores, wanted = self.scorer(*ends), [len(adj.source), self.heads]

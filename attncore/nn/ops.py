@@ -1,15 +1,14 @@
 """Differentiable sparse operations, on ``[N, heads, width]`` and ``[E, heads]`` tensors.
 
 They compute in float32 or better: half precision can neither count a hub's edges nor hold their
-weights. Kernels give first derivatives. When those must be differentiated in turn, they come from
-each operation's ``plain`` formula, which builds a message for every edge.
+weights. Kernels give first derivatives. Any others come from autograd on an operation's ``plain``
+formula, which builds a message for every edge.
 """
 
-from __future__ import annotations
-
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
+from itertools import compress
 from types import ModuleType
 from typing import Any
 
@@ -18,6 +17,7 @@ from torch import Tensor
 from torch._C._functorch import is_legacy_batchedtensor
 from torch.autograd.function import Function
 from torch.nn import functional as F
+from torch.utils._pytree import tree_leaves
 
 from attncore.errors import require
 from attncore.nn import kernels
@@ -33,7 +33,21 @@ def aggregate(adj: Adjacency, weights: Tensor, x: Tensor, sum_heads: bool = Fals
     """Each target's weighted sum of its sources' values, per head or added over heads."""
     _require(weights, adj.source.shape[0], x.shape[1])
     _require(x, adj.num_sources)
-    return _Aggregate.apply(adj, 1 if sum_heads else x.shape[1], *_widened(x, weights))
+    x, weights = _widened(x, weights)
+    loops = _backend(x)
+
+    def plain(weights: Tensor, x: Tensor) -> Tensor:
+        messages = weights[..., None] * x[adj.source]
+        out = x.new_zeros(adj.num_targets, *x.shape[1:]).index_add(0, adj.target, messages)
+        return out.sum(1, keepdim=True) if sum_heads else out
+
+    def backward(grad: Tensor, weights: Tensor, x: Tensor) -> Gradients:
+        if weights.requires_grad:
+            return loops.aggregate_backward(adj, weights, x, grad)
+        return None, loops.send_back(adj, weights, grad)
+
+    forward = partial(loops.aggregate, adj, out_heads=1 if sum_heads else x.shape[1])
+    return _Kernel.apply(plain, forward, backward, weights, x)
 
 
 def edge_scores(adj: Adjacency, formula: Formula) -> Tensor:
@@ -45,10 +59,28 @@ def edge_scores(adj: Adjacency, formula: Formula) -> Tensor:
         pairs = of_target.index_select(0, adj.target) + of_source.index_select(0, adj.source)
         return F.leaky_relu(pairs if edge is None else pairs + edge, slope)
     query, key, _, vector, edge, slope, scale = formula
+    loops = _backend(key)
+
+    def plain(query: Tensor, key: Tensor, vector: Tensor | None, edge: Any = 0) -> Tensor:
+        query, key = query[adj.target], key[adj.source] + edge
+        return (query * key if vector is None else F.leaky_relu(query + key, slope) * vector).sum(2)
+
+    def backward(grad: Tensor, query: Tensor, key: Tensor, vector: Tensor | None) -> Gradients:
+        if vector is None:
+            grad_query = loops.aggregate(adj, grad, key, key.shape[1])
+            return grad_query, loops.send_back(adj, grad, query), None
+        # LeakyReLU is its input times its slope there, so sums of slopes give every gradient.
+        reverse, order = adj.reverse
+        at_target = portable.slope_sum(adj, grad, query, key, slope)
+        at_source = portable.slope_sum(reverse, grad.index_select(0, order), key, query, slope)
+        grad_vector = (query * at_target).sum(0) + (key * at_source).sum(0)
+        return at_target.mul_(vector), at_source.mul_(vector), grad_vector
+
     if edge is None:
-        scores = _PairScores.apply(adj, slope, query, key, vector)
+        forward = partial(loops.sample, adj, slope=slope)
+        scores = _Kernel.apply(plain, forward, backward, query, key, vector)
     else:
-        scores = _PairScores.plain(adj, slope, query, key, vector, edge)
+        scores = plain(query, key, vector, edge)
     return scores if scale == 1 else scores * scale
 
 
@@ -87,9 +119,21 @@ def attend(
     if keep is not None:
         _require(keep := keep.to(formula.values.dtype), len(adj.source), formula.values.shape[1])
     on_any_device = isinstance(formula, Concat) and formula.edge is None
-    if (formula.values.is_cpu or on_any_device) and fused_kernels(formula.values):
-        return _Attend.apply(adj, type(formula), sum_heads, keep, *formula)
-    return _in_steps(adj, formula, keep, sum_heads)
+    if not (loops := (formula.values.is_cpu or on_any_device) and fused_kernels(formula.values)):
+        return _in_steps(adj, formula, keep, sum_heads)
+    kind: Any = type(formula)
+    numbers, out_heads = formula[5:], 1 if sum_heads else formula.values.shape[1]
+
+    def plain(keep: Tensor | None, *tensors: Any) -> tuple[Tensor, Tensor]:
+        return _in_steps(adj, kind(*tensors, *numbers), keep, sum_heads)
+
+    def forward(keep: Tensor | None, *tensors: Any) -> tuple[Tensor, ...]:
+        return loops.attend(adj, kind(*tensors, *numbers), keep, out_heads)
+
+    def backward(grad: Tensor, keep: Tensor | None, *rest: Any) -> Gradients:
+        return None, *loops.attend_backward(adj, kind(*rest[:5], *numbers), keep, grad, *rest[5:])
+
+    return _Kernel.apply(plain, forward, backward, keep, *formula[:5])[:2]
 
 
 def _in_steps(
@@ -134,41 +178,36 @@ def _widened(*tensors: Tensor) -> list[Tensor]:
     return [each if each.dtype == dtype else each.to(dtype) for each in tensors]
 
 
-def _differentiable(plain: Callable[..., Any], inputs: Sequence[Any], *grads: Any) -> Gradients:
-    """Autograd's gradients of ``plain(*inputs)``. Any input, or any output's grad, may be None."""
-    again = torch.is_grad_enabled()
-    with torch.enable_grad():
-        # Views, so that one input's gradient leaves out its path through another.
-        views = [None if each is None else each.view_as(each).requires_grad_() for each in inputs]
-        pairs = zip(plain(*views) if len(grads) > 1 else [plain(*views)], grads, strict=True)
-        outputs, given = zip(*(pair for pair in pairs if pair[1] is not None), strict=True)
-    wanted = [view for view in views if view is not None]
-    found = iter(torch.autograd.grad(outputs, wanted, given, create_graph=again, allow_unused=True))
-    return tuple(None if view is None else next(found) for view in views)
+class _Kernel(Function):
+    """``forward(*inputs)``, whose first output has the gradient ``backward(grad, *inputs, *rest)``.
 
-
-class _Aggregate(Function):
-    @staticmethod
-    def plain(adj: Adjacency, out_heads: int, x: Tensor, weights: Tensor) -> Tensor:
-        messages = weights[..., None] * x[adj.source]
-        out = x.new_zeros(adj.num_targets, *x.shape[1:]).index_add(0, adj.target, messages)
-        return out.sum(1, keepdim=True) if out_heads == 1 else out
+    ``plain(*inputs)`` computes the same with autograd. It takes over for a second derivative, a
+    vectorised Jacobian, or a loss on the ``rest`` of the outputs.
+    """
 
     @staticmethod
-    def forward(ctx: Any, adj: Adjacency, out_heads: int, x: Tensor, weights: Tensor) -> Tensor:
-        ctx.adj = adj
-        ctx.save_for_backward(x, weights)
-        return _backend(x).aggregate(adj, weights, x, out_heads)
+    def forward(ctx: Any, plain: Any, forward: Any, backward: Any, *inputs: Tensor | None) -> Any:
+        out = forward(*inputs)
+        ctx.ways = plain, backward
+        ctx.save_for_backward(*inputs, *(out[1:] if isinstance(out, tuple) else ()))
+        ctx.set_materialize_grads(False)
+        return out
 
     @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> Gradients:
-        x, weights = inputs = ctx.saved_tensors
-        if torch.is_grad_enabled():
-            plain = partial(_Aggregate.plain, ctx.adj, grad.shape[1])
-            return None, None, *_differentiable(plain, inputs, grad)
-        if not ctx.needs_input_grad[3]:
-            return None, None, _backend(x).send_back(ctx.adj, weights, grad), None
-        return None, None, *_backend(x).aggregate_backward(ctx.adj, weights, x, grad)[::-1]
+    def backward(ctx: Any, *grads: Any) -> Gradients:
+        (plain, backward), saved, again = ctx.ways, ctx.saved_tensors, torch.is_grad_enabled()
+        used = [place for place, grad in enumerate(grads) if grad is not None]
+        if used == [0] and not again and not is_legacy_batchedtensor(grads[0]):
+            return None, None, None, *backward(grads[0], *saved)
+        needed = ctx.needs_input_grad[3:]
+        with torch.enable_grad():  # views, so that one input's gradient leaves out another's path
+            inputs = [x.view_as(x) if need else x for x, need in zip(saved, needed, strict=False)]
+            outputs = tree_leaves(plain(*inputs))
+        used = [place for place in used if outputs[place].requires_grad]
+        ends, given = [outputs[at] for at in used], [grads[at] for at in used]
+        wanted = list(compress(inputs, needed))
+        found = iter(torch.autograd.grad(ends, wanted, given, None, again, allow_unused=True))
+        return None, None, None, *(next(found) if need else None for need in needed)
 
 
 class _Softmax(Function):
@@ -182,72 +221,3 @@ class _Softmax(Function):
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> Gradients:
         return None, portable.softmax_backward(ctx.adj, ctx.saved_tensors[0], grad)
-
-
-class _PairScores(Function):
-    """The dot product's scores, or with a ``vector``, GATv2's."""
-
-    @staticmethod
-    def plain(
-        adj: Adjacency, slope: float, query: Tensor, key: Tensor, vector: Any, edge: Any = 0
-    ) -> Tensor:
-        query, key = query[adj.target], key[adj.source] + edge
-        return (query * key if vector is None else F.leaky_relu(query + key, slope) * vector).sum(2)
-
-    @staticmethod
-    def forward(
-        ctx: Any, adj: Adjacency, slope: float, query: Tensor, key: Tensor, vector: Tensor | None
-    ) -> Tensor:
-        ctx.adj, ctx.slope = adj, slope
-        ctx.save_for_backward(query, key, vector)
-        return _backend(key).sample(adj, query, key, vector, slope)
-
-    @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> Gradients:
-        (query, key, vector), adj, slope = ctx.saved_tensors, ctx.adj, ctx.slope
-        if torch.is_grad_enabled():
-            plain = partial(_PairScores.plain, adj, slope)
-            return None, None, *_differentiable(plain, (query, key, vector), grad)
-        if vector is None:
-            grad_query = _backend(key).aggregate(adj, grad, key, key.shape[1])
-            return None, None, grad_query, _backend(key).send_back(adj, grad, query), None
-        # LeakyReLU is its input times its slope there, so sums of slopes give every gradient.
-        reverse, order = adj.reverse
-        at_target = portable.slope_sum(adj, grad, query, key, slope)
-        at_source = portable.slope_sum(reverse, grad.index_select(0, order), key, query, slope)
-        grad_vector = (query * at_target).sum(0) + (key * at_source).sum(0)
-        return None, None, at_target.mul_(vector), at_source.mul_(vector), grad_vector
-
-
-class _Attend(Function):
-    """The fused loops. A loss on the weights, or a second derivative, goes back ``_in_steps``."""
-
-    @staticmethod
-    def forward(
-        ctx: Any, adj: Adjacency, kind: Any, sum_heads: bool, keep: Tensor | None, *fields: Any
-    ) -> tuple[Tensor, Tensor]:
-        formula = kind(*fields)
-        ctx.adj, ctx.kind, ctx.sum_heads, ctx.numbers = adj, kind, sum_heads, fields[5:]
-        ctx.kernels, heads = fused_kernels(formula.values), formula.values.shape[1]
-        out, *saved = ctx.kernels.attend(adj, formula, keep, 1 if sum_heads else heads)
-        ctx.save_for_backward(keep, *fields[:5], *saved)
-        ctx.set_materialize_grads(False)
-        return out, saved[0]
-
-    @staticmethod
-    def backward(ctx: Any, grad: Tensor | None, grad_weights: Tensor | None) -> Gradients:
-        def in_steps(*tensors: Tensor | None) -> tuple[Tensor, Tensor]:
-            return _in_steps(ctx.adj, ctx.kind(*tensors, *ctx.numbers), keep, ctx.sum_heads)
-
-        keep, *saved = ctx.saved_tensors
-        batched = (is_legacy_batchedtensor(g) for g in (grad, grad_weights) if g is not None)
-        plainly = torch.is_grad_enabled() or any(batched)  # as in a vectorised Jacobian
-        if grad is None and grad_weights is None:
-            grads: Gradients = (None,) * 5
-        elif grad_weights is None and not plainly:
-            formula = ctx.kind(*saved[:5], *ctx.numbers)
-            grads = ctx.kernels.attend_backward(ctx.adj, formula, keep, grad, *saved[5:])
-        else:
-            with torch.set_grad_enabled(plainly):
-                grads = _differentiable(in_steps, saved[:5], grad, grad_weights)
-        return None, None, None, None, *grads, *(None for _ in ctx.numbers)

@@ -1,7 +1,5 @@
 """Graph-level prediction, as in the paper's appendix B.3."""
 
-from __future__ import annotations
-
 from torch import Tensor, nn
 from torch.nn import functional as F
 

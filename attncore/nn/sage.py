@@ -1,7 +1,5 @@
 """The attention-free student of the paper's section 6.3."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import torch

@@ -1,11 +1,4 @@
-"""Attention scores by name.
-
-A score is a function ``(target, source) -> [E, heads]`` of the projected ends of each edge, both
-``[E, heads, width]``, or an ``nn.Module`` class, built as ``Score(heads, width)``, with that
-``forward``. Those tensors are large, so the built-in scores are written as ``Sparse`` ones.
-"""
-
-from __future__ import annotations
+"""The scores of a ``GATLayer`` by name, each as a formula that the kernels know."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -23,21 +16,17 @@ Parts = dict[str, nn.Parameter | nn.Module]
 Layer = Any  # a GATLayer, with the parts that its score asked for
 
 
-def _no_parts(inputs: int, heads: int, width: int, gain: float) -> Parts:
-    return {}
-
-
 @dataclass(frozen=True)
-class Sparse:
+class FusedScore:
     """A score that builds nothing of the size ``[E, heads, width]``."""
 
     # From the layer, its input, its projected input [N, heads, width], and the edges.
     formula: Callable[[Layer, Features, Tensor, Adjacency], Formula]
     # From the input's size, heads, width and initialisation gain: what the layer must hold.
-    parts: Callable[[int, int, int, float], Parts] = _no_parts
+    parts: Callable[[int, int, int, float], Parts] = lambda *sizes: {}
 
 
-Score = Sparse | Callable[[Tensor, Tensor], Tensor] | type[nn.Module]
+Score = FusedScore | Callable[[Tensor, Tensor], Tensor] | type[nn.Module]
 
 
 def _concat(layer: Layer, x: Features, z: Tensor, adj: Adjacency) -> Formula:
@@ -78,9 +67,9 @@ def _uniform(target: Tensor, source: Tensor) -> Tensor:
 
 
 SCORES: dict[str, Score] = {
-    "concat": Sparse(_concat, _concat_parts),
-    "general": Sparse(_general, _general_parts),
-    "dot": Sparse(_dot),
-    "gatv2": Sparse(_gatv2, _gatv2_parts),
+    "concat": FusedScore(_concat, _concat_parts),
+    "general": FusedScore(_general, _general_parts),
+    "dot": FusedScore(_dot),
+    "gatv2": FusedScore(_gatv2, _gatv2_parts),
     "uniform": _uniform,
 }

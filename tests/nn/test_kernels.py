@@ -11,7 +11,7 @@ from torch.testing import assert_close
 from attncore.nn import GATLayer, ops
 from attncore.nn.adjacency import Adjacency
 from attncore.nn.formulas import Concat, Pairs
-from attncore.nn.kernels import cpu, jit, portable, sort
+from attncore.nn.kernels import cpu, jit, portable
 from attncore.training.models import isolated
 
 CPU = torch.device("cpu")
@@ -65,7 +65,7 @@ def test_the_softmax_is_accurate_over_its_whole_range_and_keeps_nan():
 
 def test_the_counting_sort_equals_a_stable_sort():
     adj = Adjacency.from_edges(torch.randint(50, (2, 120)), 60, self_loops=False)
-    ptr, target, order = sort.by_key(adj.source, adj.target, 60)
+    ptr, target, order = cpu.sort_by_key(adj.source, adj.target, 60)
     assert torch.equal(order, adj.source.argsort(stable=True))
     assert torch.equal(target, adj.target[order])
     assert ptr.tolist() == [int((adj.source < node).sum()) for node in range(61)]

@@ -135,7 +135,7 @@ def test_the_model_is_left_as_it_was(fails):
     assert_close(model.state_dict(), state)
     assert (layers[0].seen, layers[0].last) == (["earlier"], {})
     assert [vars(module) for module in model.modules()] == attributes
-    assert layers[1]._cached_edge_index is None and GATLayer.observer is None
+    assert layers[1]._cached_edge_index is None
     assert softmax.__code__.co_name == "softmax"
     assert torch.equal(torch.get_rng_state(), random)
 

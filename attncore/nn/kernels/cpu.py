@@ -5,8 +5,6 @@ The loops check no bounds: ``ops`` checks shapes, and ``Adjacency.from_edges`` c
 
 # ruff: noqa: B023  (a function made in a loop is called before that loop moves on)
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator
 from functools import partial
 from math import prod
@@ -17,20 +15,9 @@ from torch import Tensor
 
 from attncore.nn.adjacency import Adjacency
 from attncore.nn.formulas import SLOPE, Formula, Pairs
+from attncore.nn.kernels import lanes
 from attncore.nn.kernels.jit import kernel, threads_for
-from attncore.nn.kernels.lanes import (
-    Array,
-    Index,
-    Span,
-    Value,
-    Variable,
-    exp,
-    if_above,
-    lanes_for,
-    loop,
-    spans,
-    sums,
-)
+from attncore.nn.kernels.lanes import Array, Index, Span, Value, Variable, if_above, loop, spans
 
 _COLUMNS, _HEADS = 64, 8  # how many a loop holds in registers
 _NARROW = 128  # the most numbers in a row that is quicker to scatter than to gather
@@ -39,6 +26,14 @@ Head = Value | int
 Term = Callable[[Head, Span], Value]
 Weight = Callable[[Value, Head], Value]
 Message = Callable[["_Edge", Head, Span], Value]
+
+
+def sort_by_key(keys: Tensor, values: Tensor, size: int) -> tuple[Tensor, Tensor, Tensor]:
+    """Where each key below ``size`` starts, the stably sorted values, and where each one was."""
+    ptr = keys.new_zeros(size + 2)
+    moved, order = keys.new_empty(keys.shape), keys.new_empty(keys.shape)
+    _count_sort(1, keys, values, ptr, moved, order)
+    return ptr[:-1], moved, order
 
 
 def aggregate(adj: Adjacency, weights: Tensor, x: Tensor, out_heads: int) -> Tensor:
@@ -68,9 +63,8 @@ def aggregate_backward(
 
 def sample(adj: Adjacency, query: Tensor, key: Tensor, vector: Any, slope: float) -> Tensor:
     out = key.new_empty(len(adj.source), key.shape[1])
-    _sample(
-        adj.num_targets, adj.ptr, adj.source, out, *Pairs(query, key, None, vector, None, slope)
-    )
+    pairs = Pairs(query, key, None, vector, None, slope)
+    _sample(adj.num_targets, adj.ptr, adj.source, out, *pairs)
     return out
 
 
@@ -187,11 +181,11 @@ def _kept(weights: Array, keep: Array | None) -> Weight:
 def _sum_columns(shape: tuple[int, ...], heads: Span, term: Term) -> Value:
     """For up to four heads of a ``[heads, width]`` row, ``term`` added up over each."""
     most = 16 if shape[0] > 2 else 32  # so that the totals fill the registers
-    totals = [Variable(lanes_for(min(shape[1], most)), -0.0) for _ in heads]
+    totals = [Variable(lanes.power_of_two(min(shape[1], most)), -0.0) for _ in heads]
     for columns in spans(shape[1], most):
         for head, total in zip(heads, totals, strict=True):
             total.add(term(head, columns))
-    return sums(totals, heads.lanes)
+    return lanes.sums(totals, heads.lanes)
 
 
 def _weigh(
@@ -220,7 +214,7 @@ def _normalise(
         out[e, heads] = found = score(e)
         largest.set(if_above(found, largest, found, largest))
     for e in _places(ptr, node):
-        out[e, heads] = found = exp(out[e, heads] - largest)
+        out[e, heads] = found = lanes.exp(out[e, heads] - largest)
         total.add(found)
     scale = Variable(heads.lanes, 1.0) / total
     for e in _places(ptr, node):
@@ -236,6 +230,17 @@ def _through_softmax(
         mean.add(weights[e, heads] * grad(e))
     for e in _places(ptr, node):
         yield e, weights[e, heads] * (grad(e) - mean)
+
+
+@kernel
+def _count_sort(_: Value, keys: Array, values: Array, ptr: Array, out: Array, order: Array) -> None:
+    for e in loop(0, keys.length):
+        ptr[keys[e] + 2] += 1
+    for key in loop(2, ptr.length):
+        ptr[key] += ptr[key - 1]
+    for e in loop(0, keys.length):  # ptr[key + 1] moves from the key's start to its end
+        place = ptr[after := keys[e] + 1]
+        out[place], order[place], ptr[after] = values[e], e, place + 1
 
 
 def _weighted_sum(
@@ -371,7 +376,10 @@ def _pairs_backward(group: Value, room: Value, ptr: Array, source: Array, *rest:
     """
     keep, weights, grad, factors = rest[:4]
     grads, pairs, size = _Pairs(*rest[4:9]), _Pairs(*rest[9:]), factors.row[1]
-    heads, here = Span(group * size, size, lanes_for(size)), Span(0, size, lanes_for(size))
+    heads, here = (
+        Span(group * size, size, lanes.power_of_two(size)),
+        Span(0, size, lanes.power_of_two(size)),
+    )
     shape, columns = pairs.key.row, _COLUMNS // 2 if pairs.vector else _COLUMNS
 
     def of_weight(e: Value) -> Value:

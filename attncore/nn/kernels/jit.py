@@ -1,7 +1,5 @@
 """Compile a function of ``lanes`` for the shapes that it meets, and run it on PyTorch's threads."""
 
-from __future__ import annotations
-
 import ctypes
 import os
 from array import array

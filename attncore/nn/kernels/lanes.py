@@ -135,15 +135,15 @@ def loop(start: Value | int, stop: Value | int) -> Iterator[Value]:
     builder.position_at_end(after)
 
 
-def lanes_for(size: int) -> int:
-    """The next power of two. LLVM takes any other vector apart at the end of a block."""
+def power_of_two(size: int) -> int:
+    """The lanes for that size. LLVM takes any other vector apart at the end of a block."""
     return 1 << (size - 1).bit_length()
 
 
 def spans(total: int, most: int) -> Iterator[Span]:
     """A loop over ``range(total)`` in spans of at most ``most``, all with the same lanes."""
     whole, rest = divmod(total, most)
-    lanes = lanes_for(min(total, most))
+    lanes = power_of_two(min(total, most))
     for count in loop(0, whole) if whole > 1 else range(whole):
         yield Span(count * most, most, lanes)
     if rest:

@@ -5,8 +5,6 @@ are ``[E, heads]``, in the adjacency's order. No ``[E, heads, width]`` tensor is
 call takes all heads, and none makes the host wait for the device.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 import torch

@@ -6,9 +6,7 @@ PyG's is told only the targets, so the whole edges are sought among the layer's 
 import sys
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
-from functools import partial
 from typing import Any, cast
-from unittest.mock import patch
 
 import torch
 from torch import Tensor
@@ -16,6 +14,7 @@ from torch import Tensor
 from attncore.attention import Attention
 from attncore.nn.adjacency import Adjacency
 from attncore.nn.gat import GATLayer
+from attncore.nn.scores import FusedScore
 from attncore.probing.interception import SET_UP, register_reader, relayed
 from attncore.probing.masking import mask_of, open_pairs
 from attncore.probing.probe import Call
@@ -162,15 +161,16 @@ def _set_up() -> AbstractContextManager[None]:
     return relayed(pyg.nn.GATConv.edge_update, _gat_edge_update)
 
 
-def _observer(layer: GATLayer, adj: Adjacency, weights: Tensor) -> Tensor:
-    return weights
-
-
-def _read_ours(call: Call, _: Any, layer: GATLayer, adj: Adjacency, weights: Tensor) -> Tensor:
+def _read_ours(
+    call: Call, attend: Any, layer: GATLayer, x: Any, z: Tensor, adj: Adjacency, given: Any
+) -> Any:
+    weights = layer.weights(x, z, adj) if given is None else given
     sources = None if adj.num_sources == adj.num_targets else adj.num_sources
     att = Attention(adj.edge_index, weights, adj.num_targets, num_sources=sources, validate=False)
-    return call.offer(att, layer=layer).to(weights.dtype)
+    edited = call.offer(att).to(weights.dtype)
+    fused = edited is weights and isinstance(layer.scorer, FusedScore)  # which keeps its rounding
+    return attend(layer, x, z, adj, given if fused else edited)
 
 
-register_reader(_observer, _read_ours)
-SET_UP += [_set_up, partial(patch.object, GATLayer, "observer", _observer)]
+register_reader(GATLayer.attend, _read_ours)
+SET_UP.append(_set_up)
