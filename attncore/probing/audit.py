@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import json
 import os
 from collections.abc import Sequence
@@ -17,33 +16,40 @@ from torch import nn
 from attncore.attention import Attention
 from attncore.files import write_whole
 from attncore.metrics import METRICS, NEAR_UNIFORM
-from attncore.probing.ablation import Reliance
 from attncore.probing.capture import read_once
-from attncore.probing.pictures import pictures
 from attncore.probing.probe import Reading
-from attncore.probing.rendering import environment
+from attncore.probing.rendering import Reliance, environment, pictures
 from attncore.probing.state import fingerprint
 from attncore.probing.tally import Focus, LayerTally, Tally
 
 BOOK = Path(__file__).with_name("book.json")  # written by book/reference.py
-LIMITS = {"uniform": NEAR_UNIFORM, "sharp": 0.3, "loops": 0.75, "borderline": 0.02}
+THRESHOLDS = {"uniform": NEAR_UNIFORM, "sharp": 0.3, "loops": 0.75, "borderline": 0.02}
 
 
 @dataclass(frozen=True, eq=False)
 class Audit:
     """The result of ``audit`` or ``watch``. It displays in Jupyter.
 
+    The display and the saved page count layers and heads from 1, and everything else from 0. Layers
+    are numbered as the model defines them, and a module's further call takes the next free number.
+    A skipped layer keeps its number, and has no row. A plain module of your own is known before it
+    runs only by a later one of its class, so if calls skip one, choose layers by name.
+
+    A verdict averages over the heads, and the nodes with two or more incoming edges. It is the
+    first that applies: ``no choice`` if there are none; ``near uniform`` if the discrepancy from
+    uniform is under 0.1; ``on self loops`` if those hold over 0.75 of the attention; ``gentle`` if
+    the discrepancy is under 0.3; or ``sharp``. These thresholds are our own convention.
+
     Attributes:
-        metrics: a row for each ``layer`` and ``head``, both counted from 0, with each metric's mean
-            over the nodes that have an incoming edge. A layer's heads share one ``head_variance``.
-        verdicts: a row for each layer, with its ``verdict`` and the two figures that decide it,
-            the verdict that it is ``close_to``, if any, and its ``name``, ``head_overlap`` and
-            number of ``nodes``.
+        metrics: a row for each ``layer`` and ``head``, with each metric's mean over the nodes that
+            have an incoming edge, or NaN if a bipartite layer lacks that metric.
+        verdicts: a row for each layer, with its ``verdict``, the two figures that decide it, any
+            other that it is ``close_to`` by 0.02, its ``name``, ``head_overlap`` and ``nodes``.
         comparison: the mean discrepancy from uniform of this model, and of the book's concat GAT
             on each dataset, in rising order.
-        edge_shares: for each ``k``, the ``share`` of the layers' edges that ``top_k`` keeps, and
-            that share ``without_loops``, which is what ``TopK`` keeps of a graph that has no self
-            loops of its own. It is empty if the layers run on different nodes.
+        edge_shares: for ``k`` from 1 to 8, the ``share`` of edges that ``top_k`` keeps, and that
+            ``without_loops``, which ``TopK`` keeps of a graph that has none. Dense layers and
+            readouts take no part. It is empty if the others run on different nodes or node types.
         layers: the attention of each row of ``verdicts``; from ``watch``, that of the last batch.
         unread: a phrase for each part of the model whose attention is not in this report.
     """
@@ -81,12 +87,13 @@ class Audit:
         ablation: pd.DataFrame | None = None,
         smiles: str | None = None,
     ) -> Path:
-        """Write one HTML page that needs no other file and no network, and return its path.
+        """Write the answer, pictures and what to try next as one HTML file, and return its path.
 
         Args:
             path: it ends in ``.html`` or ``.htm``.
             ablation: what ``ablate`` returned for this model. The page then starts by saying
-                whether the model relies on its attention.
+                whether the model relies on its attention: yes, no, or unknown if the score was not
+                finite. It ranks the layers and heads. Another model's ablation is refused.
             smiles: the first molecule in ``layers``, to draw it.
         """
         if (file := Path(path).expanduser()).suffix.lower() not in (".html", ".htm"):
@@ -106,7 +113,8 @@ class Audit:
         return self._fill("attention", images=pictures(self.metrics, self.tallies), folded=True)
 
     def _fill(self, page: str, **values: object) -> str:
-        return environment().get_template(f"{page}.html").render(values, audit=self, limits=LIMITS)
+        values |= {"audit": self, "limits": THRESHOLDS}
+        return environment().get_template(f"{page}.html").render(values)
 
     def __repr__(self) -> str:
         close = self.verdicts["close_to"].map(lambda other: f" (close to {other})" if other else "")
@@ -122,7 +130,8 @@ def audit(
 ) -> Audit:
     """Measure the attention of ``model(*inputs, **keywords)``; see ``capture`` for the limits.
 
-    In place of a model and its inputs, it also takes one ``Attention`` or a list of them.
+    In place of a model and its inputs, it also takes one ``Attention`` or a list of them. For a
+    loader, use ``watch``.
     """
     if isinstance(model, nn.Module):
         readings, unread = read_once(model, inputs, keywords)
@@ -136,8 +145,8 @@ def audit(
 def summarise(tally: Tally, unread: tuple[str, ...], model: int | None) -> Audit:
     """The report on a tally, which may go on growing. ``model`` is the model's fingerprint."""
     numbers = sorted(tally.layers)
-    tallies = tuple(copy.copy(tally.layers[number]) for number in numbers)
-    layers = [each.last for each in tallies]
+    tallies = tuple(tally.layers[number] for number in numbers)
+    layers = [each.reading.att for each in tallies]
     tally.focus.check_keys(layers)
     if tally.focus.nodes is not None and not any(each.counts["with_edges"] for each in tallies):
         raise ValueError("nodes selects no node that has an incoming edge")
@@ -157,7 +166,7 @@ def summarise(tally: Tally, unread: tuple[str, ...], model: int | None) -> Audit
 
 def _heads(layer: int, tally: LayerTally) -> pd.DataFrame:
     means = {key: tally.mean("with_edges", key) for key in METRICS}
-    return pd.DataFrame({"layer": layer, "head": range(tally.last.heads)} | means)
+    return pd.DataFrame({"layer": layer, "head": range(tally.reading.att.heads)} | means)
 
 
 def _layer(tally: LayerTally) -> dict[str, object]:
@@ -168,22 +177,22 @@ def _layer(tally: LayerTally) -> dict[str, object]:
     verdict, others, nodes = "no choice", [], tally.counts["with_choice"]
     if nodes:
         verdict = _verdict(discrepancy, on_self)
-        steps = LIMITS["borderline"] * np.array([(-1, 0), (1, 0), (0, -1), (0, 1)])
+        steps = THRESHOLDS["borderline"] * np.array([(-1, 0), (1, 0), (0, -1), (0, 1)])
         others = [_verdict(discrepancy + a, on_self + b) for a, b in steps]
     return {
         "verdict": verdict,
         "discrepancy_uniform": discrepancy,
         "self_loop_attention": on_self,
         "close_to": next((other for other in others if other != verdict), ""),
-        "name": tally.last.name,
+        "name": tally.reading.att.name,
         "head_overlap": overlap,
         "nodes": nodes,
     }
 
 
 def _verdict(discrepancy: float, on_self: float) -> str:
-    if discrepancy < LIMITS["uniform"]:
+    if discrepancy < THRESHOLDS["uniform"]:
         return "near uniform"
-    if on_self > LIMITS["loops"]:
+    if on_self > THRESHOLDS["loops"]:
         return "on self loops"
-    return "gentle" if discrepancy < LIMITS["sharp"] else "sharp"
+    return "gentle" if discrepancy < THRESHOLDS["sharp"] else "sharp"

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from attncore.attention import Attention, sum_by_target
-from attncore.probing.ablation import Evaluate, score, untouched_score
+from attncore.probing.ablation import Evaluate, checked_baseline, evaluate_under
 from attncore.probing.intervention import shuffled
 from attncore.probing.probe import Probe, Reading
 from attncore.sparsify import check_amount, check_fraction, edge_keys
@@ -36,7 +36,8 @@ def faithfulness(
       edges as under ``"attention"``, and degree alone cannot set the two apart.
 
     Args:
-        model: it is scored and left as in ``ablate``.
+        model: it is scored and left as in ``ablate``. It is refused if its graph depends on its
+            attention, as with pooling.
         evaluate: runs the model and returns its loss, as a tensor with a gradient. Otherwise a
             warning says that the gradient's ranking is left out.
         shares: of each layer's edges to remove.
@@ -50,7 +51,7 @@ def faithfulness(
     for share in shares:
         check_fraction("a share", share)
     readings: list[Reading] = []
-    baseline = untouched_score(model, evaluate, Probe(model, readings.append))
+    baseline = checked_baseline(model, evaluate, Probe(model, readings.append))
     calls = [each.whole for each in readings]
     rankings = {"attention": [[att.weights.mean(1) for att in calls]]}
     if gradients := _gradients(model, evaluate):
@@ -86,8 +87,8 @@ def agreement(models: Sequence[Sequence[Attention]]) -> pd.DataFrame:
     Returns:
         A row for each ``layer``, with its ``name``. ``correlation`` is that of the heads' mean,
         averaged over the pairs of models, from ``low`` to ``high``. ``matched_heads`` is that of
-        single heads, paired so as to make it largest. ``raw`` is the plain rank correlation of
-        the heads' mean, which degree alone can make high.
+        single heads, paired so as to make it largest, which favours it a little. ``raw`` is the
+        plain rank correlation of the heads' mean, which degree alone can make high.
     """
     if len(models) < 2 or any(isinstance(layers, Attention) for layers in models):
         raise ValueError("pass a list of two or more lists of layers, each as capture returns it")
@@ -114,7 +115,7 @@ def _gradients(model: nn.Module, evaluate: Evaluate) -> list[Tensor]:
         return value
 
     with torch.enable_grad():
-        score(model, differentiate, Probe(model, edit=nudge))
+        evaluate_under(model, differentiate, Probe(model, edit=nudge))
     return found
 
 
@@ -149,7 +150,7 @@ def _without(
         total = sum_by_target(weights, att.edge_index[1], att.num_nodes)
         return (weights / total.where(total > 0, 1)[att.edge_index[1]]).to(att.weights.dtype)
 
-    return score(model, evaluate, Probe(model, edit=remove))
+    return evaluate_under(model, evaluate, Probe(model, edit=remove))
 
 
 def _agreement(number: int, layers: Sequence[Attention]) -> dict[str, object]:

@@ -26,7 +26,7 @@ from torch.overrides import TorchFunctionMode
 from attncore.probing.masking import MASKS, follow_mask
 from attncore.probing.probe import Call, Probe
 from attncore.probing.stack import pass_of, running, unpacked
-from attncore.probing.unread import SUSPECTS, first_uses, follow_suspects
+from attncore.probing.unread import TRACED, first_uses, trace_candidates
 
 Reader = Callable[..., Any]
 SET_UP: list[Callable[[], AbstractContextManager[Any]]] = []  # entered while any probe is open
@@ -43,8 +43,16 @@ def register_reader(function: Callable[..., Any], reader: Reader) -> None:
     ``call.offer``, gets ``[E, heads]`` weights back, and returns what ``function`` would with them.
 
     Args:
-        function: the function or method that normalises the scores.
-        reader: it replaces any earlier reader of that function.
+        function: whatever normalises the scores: one of PyTorch's functions, a Python function, or
+            a ``Class.method`` that does not call ``super()``.
+        reader: it replaces any earlier reader of that function, such as a built-in one.
+
+    >>> def normalise(scores, edges, nodes):
+    ...     total = torch.zeros(nodes, 1).index_add(0, edges[1], scores.exp())
+    ...     return scores.exp() / total[edges[1]]
+    >>> def reader(call, function, scores, edges, nodes):
+    ...     return call.offer(attncore.Attention(edges, function(scores, edges, nodes), nodes))
+    >>> attncore.register_reader(normalise, reader)
     """
     if not _is_pytorchs(function):
         function = inspect.unwrap(function)
@@ -86,17 +94,17 @@ def current_call() -> Call | None:
 
 
 @contextmanager
-def relayed(function: Any, relay: Callable[..., Any]) -> Iterator[None]:
-    """Send calls of a Python function to ``relay(original, ...)``."""
+def redirected(function: Any, to: Callable[..., Any]) -> Iterator[None]:
+    """Send calls of a Python function to ``to(original, ...)``."""
 
-    def stand_in(*args: Any, _relay: Any, **kwargs: Any) -> Any:
-        return _relay(*args, **kwargs)
+    def stand_in(*args: Any, _to: Any, **kwargs: Any) -> Any:
+        return _to(*args, **kwargs)
 
     original = FunctionType(function.__code__, function.__globals__, None, function.__defaults__)
     original.__annotations__ = function.__annotations__
     original.__kwdefaults__ = function.__kwdefaults__
     function.__wrapped__ = original  # so that its signature and source can still be inspected
-    function.__kwdefaults__ = {"_relay": partial(relay, original)}
+    function.__kwdefaults__ = {"_to": partial(to, original)}
     function.__code__ = stand_in.__code__
     try:
         yield
@@ -127,7 +135,7 @@ class _Mode(TorchFunctionMode):
             return _read(_READERS[func], func, *args, **kwargs)
         result = func(*args, **kwargs)
         follow_mask(name, func, args, kwargs, result)
-        follow_suspects(name, tensors, result, current_call)
+        trace_candidates(name, tensors, result, current_call)
         return result
 
 
@@ -157,14 +165,15 @@ def _intercepting(mode: _Mode) -> Iterator[None]:
 def _patch() -> None:
     if "torch._dynamo" in sys.modules:  # compiled code has no frames, and its own softmax
         _PATCHES.enter_context(torch.compiler.set_stance("force_eager"))
-    _PATCHES.enter_context(relayed(inspect.unwrap(torch.utils.checkpoint.checkpoint), _checkpoint))
-    _PATCHES.callback(SUSPECTS.clear)
+    checkpoint = inspect.unwrap(torch.utils.checkpoint.checkpoint)
+    _PATCHES.enter_context(redirected(checkpoint, _checkpoint))
+    _PATCHES.callback(TRACED.clear)
     _PATCHES.callback(MASKS.clear)
     for set_up in SET_UP:
         _PATCHES.enter_context(set_up())
     for function, reader in _READERS.items():
         if not _is_pytorchs(function):
-            _PATCHES.enter_context(relayed(function, partial(_read, reader)))
+            _PATCHES.enter_context(redirected(function, partial(_read, reader)))
 
 
 def _read(reader: Reader, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:

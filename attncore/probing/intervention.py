@@ -4,7 +4,6 @@ import re
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
-from numbers import Integral
 from typing import Any
 
 import torch
@@ -14,7 +13,6 @@ from attncore.attention import Attention
 from attncore.errors import one_of
 from attncore.probing.interception import probing
 from attncore.probing.probe import Probe, Reading, in_order
-from attncore.probing.unread import nothing_read, unread
 from attncore.sparsify import random_rank
 
 Edit = Callable[[Attention], Tensor]
@@ -48,15 +46,18 @@ def intervene(
 ) -> Iterator[None]:
     """Inside this block, and on this thread, the chosen heads use the weights that ``edit`` gives.
 
-    That also holds for a copy of the model that is made in the block. A warning names any
-    attention that could not be reached.
+    So does a copy of the model that is made in the block. Afterwards both have their attention
+    back, so score them inside it. ``capture``, ``audit`` and ``watch`` show the edited weights, if
+    those sum to 1. A warning names any attention that was out of reach. Every PyTorch call in the
+    block passes through Python, which can double a small model's time.
 
     Args:
         model: it is not changed.
-        edit: ``"uniform"``, ``"zero"``, ``"shuffle"``, or a function from a layer's ``Attention``,
-            with its edges in ``capture``'s order, to ``[E, heads]`` weights. They are used as they
-            are, and gradients flow through them. The edges of rows that ``capture`` leaves out as
-            padding come last.
+        edit: ``"uniform"``; ``"zero"``, which passes no message; ``"shuffle"``, a target's own
+            weights in a fixed random order; or a function from a layer's ``Attention`` to
+            ``[E, heads]`` weights, which are not rescaled and pass gradients. It gets the edges in
+            ``capture``'s order, then any rows of padding, which ``GPSConv`` and ``DenseGATConv``
+            lack. If it returns ``capture``'s shape, those keep their weights, with a warning.
         layers: numbers from 0, as in an audit, or names; a module's name covers every layer
             in it. ``None`` is all.
         heads: numbers from 0, in each chosen layer that has them. ``None`` is all.
@@ -64,7 +65,7 @@ def intervene(
     Raises:
         ValueError: at the end of the block, for a layer or head that never ran.
     """
-    wanted_layers, wanted_heads = _listed("layers", layers), _listed("heads", heads)
+    wanted_layers, wanted_heads = _chosen("layers", layers), _chosen("heads", heads)
     unused_layers, unused_heads = set(wanted_layers or ()), set(wanted_heads or ())
     check_edit(edit)
 
@@ -81,12 +82,12 @@ def intervene(
     with probing(Probe(model, edit=apply)) as probe:
         yield
     if not probe.layers:
-        warnings.warn(nothing_read(probe), stacklevel=3)
+        warnings.warn(probe.nothing_read(), stacklevel=3)
     elif unused_layers or unused_heads:
         kind, unused = ("layer", unused_layers) if unused_layers else ("head", unused_heads)
         known = (f"{i} is {name!r} (heads: {n})" for name, (i, n) in probe.layers.items())
         raise ValueError(f"no {kind} {unused.pop()!r} ran in the block; layer {', '.join(known)}")
-    elif missed := unread(probe):
+    elif missed := probe.unread():
         warnings.warn(f"attention that is left as it is: {'; '.join(missed)}", stacklevel=3)
 
 
@@ -124,13 +125,12 @@ def edited(reading: Reading, edit: Edit | str, heads: Iterable[int]) -> Tensor:
     return torch.where(chosen, new.to(own.dtype), own)
 
 
-def _listed(what: str, values: Any) -> list[int | str] | None:
+def _chosen(what: str, values: Any) -> list[Any] | None:
+    values = values.tolist() if hasattr(values, "tolist") else values
     if values is None:
         return None
-    values = values.tolist() if hasattr(values, "tolist") else values
     several = isinstance(values, Iterable) and not isinstance(values, str)
     for value in (listed := list(values) if several else [values]):
-        is_number = isinstance(value, Integral) and not isinstance(value, bool) and int(value) >= 0
-        if not is_number and not (what == "layers" and isinstance(value, str)):
+        if not str(value).isdigit() and not (what == "layers" and isinstance(value, str)):
             raise ValueError(f"{what} are counted from 0 in whole numbers, so {value!r} is none")
     return listed

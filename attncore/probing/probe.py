@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import uuid
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -11,7 +12,7 @@ from torch import Tensor, nn
 
 from attncore.attention import Attention, sum_by_target
 from attncore.nn.gat import GATLayer
-from attncore.probing.stack import Pass, is_a
+from attncore.probing.stack import ForwardPass, is_a
 from attncore.probing.state import named_modules
 from attncore.sparsify import edge_keys, place_in_group
 
@@ -82,7 +83,7 @@ class Probe:
         """Where the module stands in the model, or in a copy of it."""
         return self.paths.get(module) or vars(module).get(self.mark)
 
-    def meet(self, call: Call, layer: nn.Module, att: Attention) -> tuple[int, str]:
+    def identify(self, call: Call, layer: nn.Module, att: Attention) -> tuple[int, str]:
         """The layer's number and name. One that runs again in a pass is a new layer each time."""
         path = self.path(layer) or type(layer).__name__
         part = f".{att.name}" if att.name else ""
@@ -91,7 +92,8 @@ class Probe:
         name = path + part + (f" (call {count})" if count > 1 else "")
         if name not in self._numbers and self.path(layer):
             for module, earlier in self.paths.items():  # one that was skipped keeps its number
-                for each in known_parts(module) or ([part] if type(module) is type(layer) else []):
+                alike = [part] if type(module) is type(layer) else []
+                for each in layer_suffixes(module) or alike:
                     self._numbers.setdefault(earlier + each, len(self._numbers))
                 if earlier == path:
                     break
@@ -100,6 +102,30 @@ class Probe:
         self.read.update(filter(None, map(self.path, call.modules)))
         return number, name
 
+    def unread(self) -> tuple[str, ...]:
+        """A phrase for each module with attention that was not read."""
+        reasons, kinds = dict(self.missed), {path: type(m) for m, path in self.paths.items()}
+        read = {kinds[path] for path in self.read}  # one of these that was not read did not run
+        covered = set[nn.Module]()
+        for module, path in self.paths.items():  # outer modules come first
+            names = " ".join(kind.__name__ for kind in type(module).__mro__)
+            if module in covered or not re.search("Attention|Attn|GAT", names):
+                continue
+            inside = set(module.modules())
+            readable = any(type(each) in read or layer_suffixes(each) for each in inside)
+            if not readable and reasons.keys().isdisjoint(map(self.paths.get, inside)):
+                reasons[path] = "no softmax ran in it"
+                covered |= inside
+        labels = {p: p if p == k.__name__ else f"{p} ({k.__name__})" for p, k in kinds.items()}
+        return tuple(f"{labels[path]}: {why}" for path, why in reasons.items())
+
+    def nothing_read(self) -> str:
+        """What to say if no layer was read."""
+        return (
+            "no attention layer ran in this model, on this thread; attncore reads GATLayer, "
+            "PyG's softmax over edges and dense attention, and attncore.register_reader adds others"
+        ) + "".join(f"\n  not read: {each}" for each in self.unread())
+
 
 @dataclass(frozen=True)
 class Call:
@@ -107,7 +133,7 @@ class Call:
 
     probes: Sequence[Probe]
     modules: Sequence[nn.Module]
-    this_pass: Pass
+    this_pass: ForwardPass
     repeated: bool  # by gradient checkpointing, so it was observed before
 
     def offer(
@@ -134,7 +160,7 @@ class Call:
             graph = graph.flip(0)
         shown, count = counted or att, len((counted or att).weights)
         on_graph = shown.num_sources is None and shown.num_nodes == self.this_pass.nodes
-        met = {probe: probe.meet(self, layer, att) for probe in self.probes}
+        met = {probe: probe.identify(self, layer, att) for probe in self.probes}
 
         def reading(probe: Probe, weights: Tensor) -> Reading:
             number, name = met[probe]
@@ -145,7 +171,7 @@ class Call:
         weights = att.weights
         for probe in self.probes:
             if probe.edit and (edited := probe.edit(reading(probe, weights))) is not None:
-                weights = edited if allowed is None else _barred_again(att, edited, allowed)
+                weights = edited if allowed is None else _without_barred(att, edited, allowed)
         for probe in self.probes:
             if probe.observe and not self.repeated:
                 probe.observe(reading(probe, weights.detach().clone()))  # dropout may be in place
@@ -157,7 +183,7 @@ class Call:
             probe.missed[next(filter(None, map(probe.path, self.modules)))] = why
 
 
-def known_parts(module: nn.Module) -> list[str]:
+def layer_suffixes(module: nn.Module) -> list[str]:
     """What follows the module's path in each of its layers' names, if that shows before it runs."""
     if is_a(module, "HANConv"):
         return [f".{relation}" for relation in vars(module)["_modules"]["lin_src"]]
@@ -169,7 +195,7 @@ def known_parts(module: nn.Module) -> list[str]:
     return [""] if attends or isinstance(module, GATLayer | nn.MultiheadAttention) else []
 
 
-def _barred_again(att: Attention, weights: Tensor, allowed: Tensor) -> Tensor:
+def _without_barred(att: Attention, weights: Tensor, allowed: Tensor) -> Tensor:
     """Share what barred edges were given among their target's other edges."""
     if allowed.all():
         return weights

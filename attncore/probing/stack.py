@@ -19,7 +19,7 @@ _HEADS = ("heads", "num_heads", "n_heads", "n_head", "nheads", "nhead", "num_att
 
 
 @dataclass(frozen=True)
-class Pass:
+class ForwardPass:
     """One forward pass: its input's edges and number of nodes, and each layer's calls so far."""
 
     edges: Tensor | None
@@ -54,7 +54,7 @@ def heads_among(count: int, layer: nn.Module) -> int:
     return next((n for n in stated if isinstance(n, int) and n > 0 and count % n == 0), 1)
 
 
-def pass_of(stack: Stack) -> Pass:
+def pass_of(stack: Stack) -> ForwardPass:
     """The pass of the outermost module that was called. It is kept in that call's own frame."""
     calls = [f for _, f in stack if f.f_code.co_name.endswith(("forward", "_call_impl"))]
     scope = (calls[-1] if calls else stack[0][1]).f_locals
@@ -62,7 +62,7 @@ def pass_of(stack: Stack) -> Pass:
         inputs = [each for each in unpacked(scope.values()) if not isinstance(each, nn.Module)]
         lists = (edge_list(getattr(each, "edge_index", each), sparse=False) for each in inputs)
         features = (getattr(each, "x", each) for each in inputs)
-        scope["<pass>"] = Pass(
+        scope["<pass>"] = ForwardPass(
             next((edges for edges in lists if edges is not None and edges.numel()), None),
             next((x.size(0) for x in features if isinstance(x, Tensor) and x.dim()), None),
         )

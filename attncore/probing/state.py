@@ -1,24 +1,13 @@
 """Find a model's modules, and put back whatever running them changes."""
 
 import random
-import re
 import zlib
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
-from functools import partial
-from typing import Any
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import numpy as np
 import torch
 from torch import nn
-from torch.overrides import TorchFunctionMode
-from torch.random import fork_rng
-
-_RANDOM = re.compile(
-    "rand|bernoulli|multinomial|normal_?$|uniform_|poisson|exponential_|gumbel|gamma$|dirichlet"
-    "|binomial|cauchy_|geometric_|rrelu|dropout"
-)
 
 
 def named_modules(model: nn.Module) -> dict[nn.Module, str]:
@@ -65,8 +54,7 @@ def evaluating(model: nn.Module) -> Iterator[None]:
     try:
         for module in modules:
             module.eval()
-        gpus = {each.device for each in model.parameters() if each.is_cuda}
-        with ExitStack() as undo, _ForkAtFirstDraw(partial(undo.enter_context, fork_rng(gpus))):
+        with torch.random.fork_rng({p.device for p in parameters(model) if p.is_cuda}):
             yield
     finally:
         for mapping, entries in dicts:
@@ -83,14 +71,14 @@ def evaluating(model: nn.Module) -> Iterator[None]:
 
 
 @contextmanager
-def trial(model: nn.Module) -> Iterator[None]:
+def restoring(model: nn.Module) -> Iterator[None]:
     """``evaluating``, for a user's code: also put back parameters, gradients and all generators."""
     held, python, numpy = parameters(model), random.getstate(), np.random.get_state()
     saved = [(each, each.detach().clone(), each.grad) for each in held]
     try:
         for each in held:
             each.grad = None
-        with fork_rng({p.device for p in held if p.is_cuda}), evaluating(model):
+        with evaluating(model):
             yield
     finally:
         random.setstate(python)
@@ -102,18 +90,3 @@ def trial(model: nn.Module) -> Iterator[None]:
 
 def _same(now: list[object], before: list[object]) -> bool:
     return list(map(id, now)) == list(map(id, before))
-
-
-@dataclass(eq=False)
-class _ForkAtFirstDraw(TorchFunctionMode):
-    """If this thread draws no random number, the draws of other threads must stand."""
-
-    fork: Callable[[], object] | None
-
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        kwargs = kwargs or {}
-        draws = _RANDOM.search(getattr(func, "__name__", "")) and kwargs.get("training", True)
-        if draws and self.fork:
-            self.fork()
-            self.fork = None
-        return func(*args, **kwargs)

@@ -67,45 +67,44 @@ def _for_layer(what: str, given: Any, att: Attention) -> Any:
         raise ValueError(f"{what} must be integers or booleans, not {given!r:.60}") from None
 
 
+@dataclass(frozen=True)
 class LayerTally:
-    """A layer's sums over its nodes, and its last batch. A shallow copy stays as it is."""
+    """A layer's sums over all its calls, and the last one's reading, mask and labels."""
 
-    def __init__(self) -> None:
-        self.sums: dict[tuple[str, str], np.ndarray] = {}  # by kind of node, and metric
-        self.counts = Counter[str]()  # of each kind
-        self.calls = 0
-        self.last: Attention
-
-    def add(self, reading: Reading, focus: Focus) -> None:
-        att = reading.att
-        if self.calls and att.heads != self.last.heads:
-            raise ValueError(f"{att.name} had {self.last.heads} heads, and now has {att.heads}")
-        mask, degree = focus.mask(att), att.degree
-        values = {
-            name: measure(att)
-            for name, measure in METRICS.items()
-            if att.num_sources is None or name not in _NEED_ONE_NODE_SET
-        }
-        values["head_overlap"] = metrics.head_overlap(att)[:, None]
-        groups = [("with_edges", degree > 0, values), ("with_choice", degree > 1, values)]
-        labels = _for_layer("labels", focus.labels, att) if att.num_sources is None else None
-        if labels is not None:
-            gain, labels = metrics.same_class_gain(att, labels), labels.flatten().clone()
-            (source, target), known = att.edge_index, labels >= 0
-            told = target[(source != target) & known[source]].bincount(minlength=att.num_nodes) > 0
-            groups.append(("labelled", known & told, {"same_class_gain": gain}))
-        for among, nodes, measures in groups:
-            self.counts = self.counts + Counter({among: int((mask & nodes).sum())})
-            for name, each in measures.items():
-                more = each[mask & nodes].detach().cpu().double().sum(0).numpy()
-                self.sums = self.sums | {(among, name): self.sums.get((among, name), 0) + more}
-        self.reading, self.last, self.mask, self.labels = reading, att, mask, labels
-        self.calls += 1
+    reading: Reading
+    mask: Tensor
+    labels: Tensor | None
+    calls: int
+    counts: Counter[str]  # of each kind of node
+    sums: dict[tuple[str, str], np.ndarray]  # by kind of node, and metric
 
     def mean(self, among: str, name: str, of_none: float = 0.0) -> np.ndarray:
         """``[heads]``; NaN if the layer has no such metric."""
         total, count = self.sums.get((among, name), np.nan), self.counts[among]
-        return np.broadcast_to(total / count if count else total + of_none, self.last.heads)
+        return np.broadcast_to(total / count if count else total + of_none, self.reading.att.heads)
+
+
+def _added(before: LayerTally | None, reading: Reading, focus: Focus) -> LayerTally:
+    att, mask = reading.att, focus.mask(reading.att)
+    if before and att.heads != (heads := before.reading.att.heads):
+        raise ValueError(f"{att.name} had {heads} heads, and now has {att.heads}")
+    names = [name for name in METRICS if att.num_sources is None or name not in _NEED_ONE_NODE_SET]
+    values = {name: METRICS[name](att) for name in names}
+    values["head_overlap"] = metrics.head_overlap(att)[:, None]
+    groups = [("with_edges", att.degree > 0, values), ("with_choice", att.degree > 1, values)]
+    labels = _for_layer("labels", focus.labels, att) if att.num_sources is None else None
+    if labels is not None:
+        gain, labels = metrics.same_class_gain(att, labels), labels.flatten().clone()
+        (source, target), known = att.edge_index, labels >= 0
+        told = target[(source != target) & known[source]].bincount(minlength=att.num_nodes) > 0
+        groups.append(("labelled", known & told, {"same_class_gain": gain}))
+    counts, sums = Counter(before.counts if before else {}), dict(before.sums if before else {})
+    for among, nodes, measures in groups:
+        counts[among] += int((mask & nodes).sum())
+        for name, each in measures.items():
+            more = each[mask & nodes].detach().cpu().double().sum(0).numpy()
+            sums[among, name] = sums.get((among, name), 0) + more
+    return LayerTally(reading, mask, labels, before.calls + 1 if before else 1, counts, sums)
 
 
 class Tally:
@@ -123,8 +122,7 @@ class Tally:
         key = reading.number
         if key in self._batch:
             self._ranks, self._batch = self._all_ranks(), []
-        layer = self.layers.get(key) or LayerTally()
-        layer.add(reading, self.focus)
+        layer = _added(self.layers.get(key), reading, self.focus)
         if key not in self.layers and any(each.calls > 1 for each in self.layers.values()):
             self._ranks = None  # earlier batches were joined without this layer
         self.layers[key] = layer
@@ -139,13 +137,12 @@ class Tally:
 
     def _all_ranks(self) -> np.ndarray | None:
         """How many distinct edges have each best rank from 1, with the open batch. A loop has 0."""
-        batch = [self.layers[key] for key in self._batch]
-        batch = [each for each in batch if not each.last.dense and not each.last.is_readout]
-        layers = [each.last for each in batch]
+        batch = {self.layers[key].reading.att: self.layers[key].mask for key in self._batch}
+        layers = [att for att in batch if not att.dense and not att.is_readout]
         typed = any(att.num_sources is not None or "__" in att.name for att in layers)
         if self._ranks is None or typed or len({att.num_nodes for att in layers}) != 1:
             return None
         edges, rank, _ = ranked_edges(layers)
-        counted = torch.stack([each.mask for each in batch]).any(0)[edges[1]]
+        counted = torch.stack([batch[att] for att in layers]).any(0)[edges[1]]
         rank = (rank.clamp(max=LARGEST_K) + 1).masked_fill(edges[0] == edges[1], 0)[counted]
         return self._ranks + rank.bincount(minlength=LARGEST_K + 2).cpu().numpy()

@@ -12,7 +12,6 @@ from attncore.probing.interception import probing
 from attncore.probing.probe import Probe, Reading
 from attncore.probing.state import fingerprint
 from attncore.probing.tally import Focus, Tally
-from attncore.probing.unread import nothing_read, unread
 
 
 class Watch:
@@ -31,13 +30,10 @@ class Watch:
     def unread(self) -> tuple[str, ...]:
         """A phrase for each part of the model whose attention could not be read."""
         skipped = f"{self._skipped} calls of a layer: their weights held NaN"
-        return (*unread(self.probe), *([skipped] if self._skipped else []))
+        return (*self.probe.unread(), *([skipped] if self._skipped else []))
 
     def focus(self, nodes: Any = None, *, labels: Any = None) -> None:
-        """Count only ``nodes``, and compare with ``labels``, from the next call of the model on.
-
-        The arguments are those of ``Audit.focus``. With a loader, call this before each batch.
-        """
+        """``Audit.focus``, from the next call of the model on."""
         self._tally.focus = Focus(nodes, labels)
 
     def reset(self) -> None:
@@ -50,7 +46,7 @@ class Watch:
             if self._skipped:
                 raise ValueError("the weights held NaN in every call; has the model diverged?")
             since = "the model has not run since reset()"
-            raise ValueError(since if self.layers else nothing_read(self.probe))
+            raise ValueError(since if self.layers else self.probe.nothing_read())
         return summarise(self._tally, self.unread, fingerprint(self._model))
 
     def _observe(self, reading: Reading) -> None:
@@ -65,8 +61,16 @@ def watch(model: nn.Module) -> Iterator[Watch]:
     """Add up the attention of every call of ``model`` that this thread makes inside the block.
 
     Outputs, gradients, modes and the random stream are as they would be without it, up to the
-    rounding of fused kernels. The weights are read before attention dropout. Each node counts once
-    for each call that it is in.
+    rounding of fused kernels. It keeps sums and the last batch, so its memory does not grow, but
+    its metrics can cost more than the call itself. A node counts once for each call that it is in,
+    short of what checkpointing recomputes. A call whose weights hold NaN is skipped. It yields:
+
+    - ``seen.audit()``: the ``Audit`` so far. Unequal batches give what one big batch gives.
+    - ``seen.layers``, ``seen.unread``: the names of the layers that were read, and a phrase for
+      each part that was not, or for skipped calls.
+    - ``seen.focus(nodes=None, *, labels=None)``: as ``Audit.focus``, for the calls that follow.
+      With sampled neighbours, count only the seeds: ``seen.focus(slice(batch.batch_size))``.
+    - ``seen.reset()``: forgets the calls so far, as for a report on each epoch.
     """
     seen = Watch(model)
     with probing(seen.probe):

@@ -15,7 +15,7 @@ from attncore.attention import Attention
 from attncore.nn.adjacency import Adjacency
 from attncore.nn.gat import GATLayer
 from attncore.nn.scores import FusedScore
-from attncore.probing.interception import SET_UP, register_reader, relayed
+from attncore.probing.interception import SET_UP, redirected, register_reader
 from attncore.probing.masking import mask_of, open_pairs
 from attncore.probing.probe import Call
 from attncore.probing.stack import edge_list, frames_of, heads_among, is_a, unpacked, variables
@@ -158,7 +158,7 @@ def _set_up() -> AbstractContextManager[None]:
     if (pyg := sys.modules.get("torch_geometric")) is None:
         return nullcontext()
     register_reader(pyg.utils.softmax, _read)
-    return relayed(pyg.nn.GATConv.edge_update, _gat_edge_update)
+    return redirected(pyg.nn.GATConv.edge_update, _gat_edge_update)
 
 
 def _read_ours(

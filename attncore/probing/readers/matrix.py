@@ -17,7 +17,7 @@ from attncore.probing.interception import register_reader
 from attncore.probing.masking import mask_of, open_pairs
 from attncore.probing.probe import Call
 from attncore.probing.stack import frames_of, heads_among, is_a, variables
-from attncore.probing.unread import SUSPECTS, Suspect
+from attncore.probing.unread import TRACED, Candidate
 
 # Each layer's lines on which a softmax was once not square, so that it is square only by chance.
 _NOT_SQUARE = weakref.WeakKeyDictionary[nn.Module, set[int]]()
@@ -76,10 +76,10 @@ def _nodes(pairs: Tensor, layout: Layout, one_set: bool) -> tuple[Tensor, Tensor
     targets, sources = (pairs.new_ones(len(pairs), places) for places in pairs.shape[1:])
     if layout.sources is not None:  # any keys that the layer adds come after them
         sources[:, : layout.sources.shape[1]] = layout.sources
-    if layout.infer_padding:  # last places that nothing hears, and that hear all or nothing
-        heard = pairs.any(1)
-        idle = (pairs == heard[:, None]).all(2) | ~pairs.any(2) if one_set else True
-        sources &= ~(~heard & idle).flip(1).cummin(1).values.flip(1)
+    if layout.infer_padding:  # last places that none attends to, and that attend to all or none
+        attended = pairs.any(1)
+        idle = (pairs == attended[:, None]).all(2) | ~pairs.any(2) if one_set else True
+        sources &= ~(~attended & idle).flip(1).cummin(1).values.flip(1)
     if one_set:
         targets = sources
     elif layout.targets is not None:
@@ -101,7 +101,7 @@ def _softmax(call: Call, softmax: Callable[..., Tensor], *args: Any, **kwargs: A
     if line in _NOT_SQUARE.get(layer, ()):
         why = "a softmax that is not over pairs of nodes"
         why = "its semantic attention, across relations" if is_a(layer, "HANConv") else why
-        SUSPECTS[weights] = Suspect(call, why)
+        TRACED[weights] = Candidate(call, why)
         return weights
     graphs, nodes = scores.shape[: dim - 1].numel(), scores.shape[dim]
     heads = scores.shape[dim + 1 :].numel() if dim < rank - 1 else None  # if they come last
@@ -121,7 +121,7 @@ def _softmax(call: Call, softmax: Callable[..., Tensor], *args: Any, **kwargs: A
         used.copy_((edited.movedim(1, 3) if heads else edited).reshape(used.shape))
 
     why = "a softmax that is sliced, sorted or clamped before it is used"
-    SUSPECTS[copied := weights.clone()] = Suspect(call, why, read)
+    TRACED[copied := weights.clone()] = Candidate(call, why, read)
     return copied
 
 

@@ -53,7 +53,7 @@ def _ordinary(call: Call, forward: Any, *args: Any, **kwargs: Any) -> Any:
     return FunctionType(forward.__code__, scope, None, forward.__defaults__)(*args, **kwargs)
 
 
-def _edited(call: Call, layer: nn.Module, x: Tensor, own: Any, mask: Any, kind: int) -> Any:
+def _fast_edit(call: Call, layer: nn.Module, x: Tensor, own: Any, mask: Any, kind: int) -> Any:
     """The fast self-attention's output and weights, or ``None`` if they are not edited."""
     (_, heads, into, into_bias, out, out_bias), (plain, real) = own, padded(x)
     check_pairs(len(plain), places := plain.shape[1], places)
@@ -84,7 +84,7 @@ def _edited(call: Call, layer: nn.Module, x: Tensor, own: Any, mask: Any, kind: 
 
 def _fast_attention(call: Call, native: Any, x: Tensor, *args: Any) -> Any:
     _, _, *own, mask, need_weights, average, kind = args
-    if (edited := _edited(call, call.modules[0], x, own, mask, kind)) is None:
+    if (edited := _fast_edit(call, call.modules[0], x, own, mask, kind)) is None:
         return native(x, *args)
     return edited[0], (edited[1].mean(1) if average else edited[1]) if need_weights else None
 
@@ -101,7 +101,7 @@ def _fast_encoder_layer(call: Call, native: Any, x: Tensor, *args: Any) -> Tenso
     z, result = layer.norm1(x) if norm_first else x, native(x, *args)
     attended = _NATIVE(z, z, z, *own, masks[0], False, False, masks[1])
     check(output(attended[0]), result, 4 * padded(result)[0])
-    edited = _edited(call, layer.self_attn, z, own, *masks)
+    edited = _fast_edit(call, layer.self_attn, z, own, *masks)
     return result if edited is None else output(edited[0])
 
 
