@@ -130,12 +130,14 @@ def build(
     out: Annotated[Path, Option(metavar="DIR")] = Path("_build"),
 ) -> int:
     """Execute every chapter and build the site."""
-    from attncore.lab import study
+    require("book", *_BOOK_TOOLS)
+    from attncore.lab import site, study
     from attncore.lab.chapters import CHAPTERS, find_chapter
     from attncore.lab.parameters import parse
 
-    values = _values(None, profile=profile, store=store)
-    parameters, site = parse(values), _site(out, *(f"notebooks/{c}.ipynb" for c in CHAPTERS))
+    parameters = parse(values := _values(None, profile=profile, store=store))
+    check_output(out)
+    check_unclaimed(out, (f"notebooks/{name}.ipynb" for name in CHAPTERS))
     records, failures = study.store_for(parameters), []
     for chapter in map(find_chapter, CHAPTERS if parameters.changes else ()):
         plan = partial(study.unpublished, chapter, parameters, records)
@@ -159,7 +161,8 @@ def run(
     ] = None,
 ) -> int:
     """Train what one chapter lacks, and leave its executed notebook and page."""
-    from attncore.lab import study
+    require("book", *_BOOK_TOOLS)
+    from attncore.lab import site, study
     from attncore.lab.chapters import find_chapter
     from attncore.lab.parameters import literal, parse
 
@@ -170,7 +173,8 @@ def run(
     values = {name: value for name, value in values.items() if name in found.defaults}
     out, records = out or Path("_build", "runs", found.name), study.store_for(parameters)
     found.conditions(parameters, records)  # so that a refusal comes before any folder is made
-    site = _site(out, f"{found.name}.ipynb", f"{found.name}.html")
+    check_output(out)
+    check_unclaimed(out, [f"{found.name}.ipynb", f"{found.name}.html"])
     plan = partial(study.unpublished, found, parameters, records)
     failures = study.train(plan, records, parameters)
     done = study.Study(found, parameters, records)
@@ -238,9 +242,7 @@ def verify(
     from attncore.runs import verify
 
     parameters, chosen = _chosen(chapters, _values(pairs, device=device, store=store))
-    where = (
-        stores.Store(parameters.store, published=False) if parameters.store else stores.published()
-    )
+    where = stores.Store(parameters.store or stores.published_dir(), published=False)
     records = list(where)
     if chapters or parameters.changes:
         keys = {each.key for spec in _planned(chosen) for each in (spec, spec.teacher) if each}
@@ -338,16 +340,6 @@ def _planned(chosen: Chosen) -> list["Spec"]:
 
     records = store_for(chosen[0][1])
     return specs_of(each for chapter, own in chosen for each in chapter.conditions(own, records))
-
-
-def _site(out: Path, *files: str) -> Any:
-    """The module that makes pages, once it is clear that these files can be written."""
-    require("book", *_BOOK_TOOLS, "torch_geometric")
-    from attncore.lab import site
-
-    check_output(out)
-    check_unclaimed(out, files)
-    return site
 
 
 def _report(failures: Sequence[str]) -> int:

@@ -3,12 +3,12 @@
 import math
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import pandas as pd
 
 from attncore.lab.claims import Check, Claim, verdict
-from attncore.lab.exhibits import OVERTURNED, Comparison, Exhibit
+from attncore.lab.exhibits import OVERTURNED, Contrast, Exhibit
 from attncore.markup import counted, folded, markdown_table, plain
 
 _PLURAL = {"holds": "hold", "fails": "fail"}
@@ -32,14 +32,6 @@ class Judgement:
         return f'<b class="verdict {word.replace(" ", "-")}">{word.capitalize()}</b>'
 
 
-@dataclass(frozen=True, eq=False)
-class Verdicts(Exhibit):
-    beside: list[Comparison] = field(default_factory=list)
-
-    def comparisons(self) -> list[Comparison]:
-        return self.beside
-
-
 def evidence(judgements: list[Judgement], published: Mapping[str, Judgement]) -> Exhibit:
     """Each claim's verdict and criterion, and every check with its effect and interval."""
     rows = [
@@ -51,13 +43,13 @@ def evidence(judgements: list[Judgement], published: Mapping[str, Judgement]) ->
     body = "\n\n".join(_told(each, published.get(each.name)) for each in judgements)
     body = body or "These runs test none of the chapter's claims."
     beside = [_compared(j, published[j.name]) for j in judgements if j.name in published]
-    return Verdicts("", numbers, body=body, beside=beside)
+    return Exhibit("", numbers, body=body, verdicts=beside)
 
 
-def _compared(yours: Judgement, book: Judgement) -> Comparison:
+def _compared(yours: Judgement, book: Judgement) -> Contrast:
     """With the numbers of checks, since a verdict may move only because some were left out."""
     a, b = (f"{j.badge} <small>{counted(len(j.checks), 'check')}</small>" for j in (yours, book))
-    return Comparison(yours.claim.statement, a, b, OVERTURNED * (yours.verdict != book.verdict))
+    return Contrast(yours.claim.statement, a, b, OVERTURNED * (yours.verdict != book.verdict))
 
 
 def _told(found: Judgement, published: Judgement | None) -> str:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -27,13 +27,13 @@ PER_SEED = ["exhibit", "row", "column", "seed", "value"]
 FOR_SITE = "ATTNCORE_FOR_SITE"  # set in the kernels that the site starts
 # Keys in an output's metadata: files for the page to offer, numbers for the prose, a failed expect.
 FILES, GLUED, UNMET = "attncore/files", "attncore/glued", "attncore/unmet"
-# And in a reader's run: the note of what they changed, and an exhibit's comparisons with the book.
+# And in a reader's run: the note of what they changed, and an exhibit's contrasts with the book.
 CHANGED, COMPARED = "attncore/changed", "attncore/compared"
 OVERTURNED = 3.0  # the shift of a changed verdict or a diverged cell, above that of any number
 Digits = int | Mapping[str, int] | Callable[[float], str]
 
 
-class Comparison(NamedTuple):
+class Contrast(NamedTuple):
     """A reader's number or verdict beside the book's, in Markdown. ``shift`` is 0 if they agree."""
 
     label: str
@@ -69,6 +69,7 @@ class Exhibit:
     draw: style.Drawing | None = None
     alt: str = ""
     body: str = ""  # Markdown to show in place of the table
+    verdicts: Sequence[Contrast] = ()  # of claims, in a reader's run
 
     @property
     def frame(self) -> pd.DataFrame:
@@ -95,9 +96,9 @@ class Exhibit:
         parts.append(small_print and folded("The runs behind this", small_print))
         return "\n\n".join(filter(None, parts))
 
-    def comparisons(self) -> list[Comparison]:
+    def contrasts(self) -> list[Contrast]:
         """In a reader's run, each of its values that the book has too."""
-        return []
+        return list(self.verdicts)
 
     def __repr__(self) -> str:
         return self.caption if self.draw or self.numbers.empty else self._grid().to_string()
@@ -118,7 +119,7 @@ class Exhibit:
             files |= {form: self._file(form) for form in (["csv"] if self.draw else ["csv", "tex"])}
         texts = {form: content.decode() for form, content in files.items()}
         metadata: dict[str, object] = {FILES: texts}
-        if found := self.comparisons():
+        if found := self.contrasts():
             metadata[COMPARED] = self.caption or "The claims' verdicts.", found
         display({"text/markdown": self.markdown()}, metadata=metadata, raw=True)
         # A table of means or intervals has the book's values in its cells. Any other is followed
@@ -160,34 +161,29 @@ class Exhibit:
         return pd.DataFrame(words).set_index(self.numbers.columns[0]).rename_axis(None)
 
     def _tables(self) -> list[str]:
-        rows = self._grid().reset_index().map(plain).to_numpy().tolist()
-        return [markdown_table([plain(column) for column in self.numbers.columns], rows)]
+        return [_as_markdown(self._grid().map(plain).rename(index=plain), self.numbers.columns[0])]
 
 
 class Cells(Exhibit):
     """A ``mean`` for each ``row`` and ``column``, which a reader's run sets beside the book's."""
 
-    def comparisons(self) -> list[Comparison]:
+    def contrasts(self) -> list[Contrast]:
         found = []
         for cell in self.numbers.itertuples():
-            book = self._books.get(self._condition(cell))
+            book = self._books.get(_condition(cell))
             if book and book.runs and (cell.runs or getattr(cell, "diverged", 0)):
                 # Scores and shares count by their difference, and larger numbers by its share.
                 shift = abs(cell.mean - book.mean) / max(abs(cell.mean), abs(book.mean), 1)
                 if len({self._number(c.mean, cell.column, cell.row) for c in (cell, book)}) == 1:
                     shift = 0
                 words = plain(f"{cell.row}, {cell.column}"), self._words(cell), self._words(book)
-                found.append(Comparison(*words, OVERTURNED if math.isnan(shift) else shift))
+                found.append(Contrast(*words, OVERTURNED if math.isnan(shift) else shift))
         return found
 
     @cached_property
     def _books(self) -> dict[object, Any]:
         book = self.published()
-        return {self._condition(c): c for c in book.numbers.itertuples()} if book else {}
-
-    def _condition(self, cell: Any) -> object:
-        """What a cell shares with the book's."""
-        raise NotImplementedError
+        return {_condition(c): c for c in book.numbers.itertuples()} if book else {}
 
     def _words(self, cell: Any) -> str:
         raise NotImplementedError
@@ -200,9 +196,7 @@ class Means(Cells):
     values: pd.DataFrame = field(default_factory=pd.DataFrame)  # as `cells.place` gives them
     unit: str = "run"  # what each value comes from; "" for one that is counted once
     widest: int = 4  # columns side by side
-    source: str = (
-        "paper"  # of the values beside ours; if it is not the paper, it names their column
-    )
+    source: str = "paper"  # of the values beside ours; any other also names their column
     meanings: Mapping[str, str] = field(default_factory=dict)  # of rows that are named by an id
 
     @property
@@ -234,9 +228,6 @@ class Means(Cells):
             rows = rows.assign(meaning=rows["row"].map(self.meanings))
         return rows if self.name else rows.drop(columns="exhibit")
 
-    def _condition(self, cell: Any) -> object:
-        return cell.condition
-
     def _words(self, cell: Any) -> str:
         return self._spread(cell, cell.mean, cell.std)
 
@@ -246,16 +237,14 @@ class Means(Cells):
 
     def _grid(self) -> pd.DataFrame:
         """With a line for the paper's values under each row that has any."""
-        rows: dict[str, dict[str, str]] = {}
-        for row, cells in self.numbers.groupby("row", sort=False):
-            for c in cells.itertuples():
-                ours = self._words(c)
-                rows.setdefault(row, {})[c.column] = f"{ours}†" if c.improving else ours
-            for c in cells[cells["paper"].notna()].itertuples():
-                theirs = self._spread(c, c.paper, c.paper_std)
-                rows.setdefault(f"{row} ({self.source})", {})[c.column] = theirs
-        columns = self.numbers["column"].unique()
-        return pd.DataFrame(rows.values(), index=list(rows), columns=columns).fillna("")
+        words = []
+        for row, rows in self.numbers.groupby("row", sort=False):
+            for c in rows.itertuples():
+                words.append((row, c.column, self._words(c) + ("†" if c.improving else "")))
+                if pd.notna(c.paper):
+                    theirs = self._spread(c, c.paper, c.paper_std)
+                    words.append((f"{row} ({self.source})", c.column, theirs))
+        return _laid_out(words)[self.numbers["column"].unique()]
 
     def _tables(self) -> list[str]:
         """Wide tables are cut into pieces that fit a page, with one line of notes under them."""
@@ -277,16 +266,14 @@ class Means(Cells):
         return [*tables, f"<small>{' '.join(notes)}</small>" if notes else ""]
 
     def _table(self, columns: list[str], with_counts: bool) -> str:
-        body = []
+        words = []
         shown = self.numbers[self.numbers["column"].isin(columns)]
         for row, cells in shown.groupby("row", sort=False):
             counts = set(cells["runs"]) - {0} if with_counts else set()
-            words = {c.column: self._cell(c, len(counts) > 1) for c in cells.itertuples()}
-            label = plain(row)
-            if len(counts) == 1:
-                label += f" <small>({counted(counts.pop(), self.unit)})</small>"
-            body.append([label, *(words.get(column, "") for column in columns)])
-        return markdown_table(["", *map(plain, columns)], body)
+            one = f" <small>({counted(min(counts), self.unit)})</small>" if len(counts) == 1 else ""
+            for c in cells.itertuples():
+                words.append((plain(row) + one, c.column, self._cell(c, len(counts) > 1)))
+        return _as_markdown(_laid_out(words)[columns])
 
     def _cell(self, cell: Any, with_count: bool) -> str:
         words, book = self._words(cell), self._books.get(cell.condition)
@@ -298,41 +285,50 @@ class Means(Cells):
             and f"{self.source} {self._spread(cell, cell.paper, cell.paper_std)}",
             book and f"published {self._words(book)}",
         ]
-        words += "".join(f"<br><small>{line}</small>" for line in small if line)
-        return words.replace(" ± ", " ±&nbsp;")
+        return _stacked(words, small).replace(" ± ", " ±&nbsp;")
 
 
 class Intervals(Cells):
     """Differences with their intervals, by ``row`` and ``column``. A clear one is bold."""
 
-    def _grid(self) -> pd.DataFrame:
-        return self._pivot(self._words)
-
-    def _condition(self, cell: Any) -> object:
-        return cell.row, cell.column
-
     def _words(self, cell: Any) -> str:
         return " ".join(self._lead(cell))
 
-    def _tables(self) -> list[str]:
-        def words(cell: Any) -> str:
-            mean, *small = self._lead(cell)
-            if book := self._books.get(self._condition(cell)):
-                small.append(f"published {self._lead(book)[0]}")
-            clear = not cell.obstacle and (cell.low > 0 or cell.high < 0)
-            lines = [f"**{mean}**" if clear else mean, *(f"<small>{s}</small>" for s in small)]
-            return "<br>".join(lines)
+    def _grid(self) -> pd.DataFrame:
+        return _laid_out((c.row, c.column, self._words(c)) for c in self.numbers.itertuples())
 
-        grid = self._pivot(words)
-        rows = [[plain(row), *cells] for row, cells in grid.iterrows()]
-        return [markdown_table(["", *map(plain, grid.columns)], rows)]
+    def _tables(self) -> list[str]:
+        words = ((plain(c.row), c.column, self._cell(c)) for c in self.numbers.itertuples())
+        return [_as_markdown(_laid_out(words))]
+
+    def _cell(self, cell: Any) -> str:
+        mean, *small = self._lead(cell)
+        if book := self._books.get(_condition(cell)):
+            small.append(f"published {self._lead(book)[0]}")
+        clear = not cell.obstacle and (cell.low > 0 or cell.high < 0)
+        return _stacked(f"**{mean}**" if clear else mean, small)
 
     def _lead(self, cell: Any) -> list[str]:
         spread = cell.obstacle or f"{cell.low:+.3f} to {cell.high:+.3f}"
         return [f"{cell.mean:+.3f}", f"({spread})"] if cell.runs else [NOT_RUN]
 
-    def _pivot(self, words: Callable[[Any], str]) -> pd.DataFrame:
-        rows: dict[str, dict[str, str]] = {}
-        for cell in self.numbers.itertuples():
-            rows.setdefault(cell.row, {})[cell.column] = words(cell)
-        return pd.DataFrame(rows.values(), index=list(rows)).fillna("")
+
+def _condition(cell: Any) -> object:
+    """What a reader's cell shares with the book's."""
+    return getattr(cell, "condition", (cell.row, cell.column))
+
+
+def _stacked(words: str, small: Iterable[object]) -> str:
+    return words + "".join(f"<br><small>{line}</small>" for line in small if line)
+
+
+def _laid_out(cells: Iterable[tuple[str, str, str]]) -> pd.DataFrame:
+    """A grid from each cell's row, column and words, in the order in which they come."""
+    rows: dict[str, dict[str, str]] = {}
+    for row, column, words in cells:
+        rows.setdefault(row, {})[column] = words
+    return pd.DataFrame(rows.values(), index=list(rows)).fillna("")
+
+
+def _as_markdown(grid: pd.DataFrame, corner: str = "") -> str:
+    return markdown_table([plain(each) for each in (corner, *grid)], list(grid.itertuples()))

@@ -7,7 +7,7 @@ from pathlib import Path
 import pandas as pd
 
 from attncore.lab.exhibits import COLUMNS, PER_SEED, Means
-from attncore.lab.parameters import OVERRIDES, Parameters
+from attncore.lab.parameters import Parameters
 from attncore.lab.study import Study
 from attncore.markup import counted
 from attncore.runs.store import Store
@@ -38,17 +38,8 @@ def notes(studies: Sequence[Study], parameters: Parameters) -> Iterator[str]:
     if absent := len({key for study in studies for key in study.plan["key"]} - used):
         yield f"{counted(absent, 'planned run')} had no record; `attncore train` makes them."
     store = Store(parameters.store, published=False)
-    if unused := [record.spec for record in store if record.key not in used]:
-        spec = unused[0]
-        hints = [f"-p datasets {spec.dataset}"]
-        if not spec.all_plugins and spec.model == "gat":
-            usual = parameters.gat(spec.dataset, spec.setting, spec.score)
-            names = [name for name in OVERRIDES if name not in ("heads", "layers")]
-            hints += [
-                f"-p {n} {getattr(spec, n)}" for n in names if getattr(spec, n) != getattr(usual, n)
-            ]
+    if unused := sum(record.key not in used for record in store):
         yield (
-            f"{counted(len(unused), 'record')} in {store.root} did not go into this export, since "
-            "other chapters or parameters made them. Name the chapter, with the parameters that "
-            f"you ran it with, such as: {' '.join(hints)}"
+            f"{counted(unused, 'record')} in {store.root} did not go into this export, since other "
+            "chapters or parameters made them. Name the chapter, with the -p that you ran it with."
         )

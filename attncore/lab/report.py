@@ -5,7 +5,7 @@ import re
 from nbformat import NotebookNode
 from nbformat.v4 import new_markdown_cell
 
-from attncore.lab.exhibits import CHANGED, COMPARED, OVERTURNED, Comparison
+from attncore.lab.exhibits import CHANGED, COMPARED, OVERTURNED, Contrast
 from attncore.lab.notebooks import exhibit_names
 from attncore.markup import counted, folded, markdown_table
 
@@ -35,13 +35,13 @@ def rewrite(notebook: NotebookNode, chapter: str) -> None:
 
 def _summary(cells: list[NotebookNode], chapter: str) -> list[str]:
     """A short table for each of the exhibits that moved furthest."""
-    seen: set[Comparison] = set()  # two exhibits may show the same number
+    seen: set[Contrast] = set()  # two exhibits may show the same number
     tables = []
     for cell in cells:
         names = exhibit_names(cell.metadata.get("tags", []))
         for output in (each for each in cell.outputs if COMPARED in each.get("metadata", {})):
             caption, rows = output.metadata[COMPARED]
-            found = [each for row in rows if (each := Comparison(*row)) not in seen]
+            found = [each for row in rows if (each := Contrast(*row)) not in seen]
             seen.update(found)
             link = f" [See all](#{chapter}-{names[0]})" if names else ""
             if moved := sorted((c for c in found if c.shift), key=lambda c: -c.shift):
@@ -54,6 +54,6 @@ def _summary(cells: list[NotebookNode], chapter: str) -> list[str]:
     return [count, *(table for _, table in tables[:_MOST_EXHIBITS])]
 
 
-def _table(moved: list[Comparison]) -> str:
+def _table(moved: list[Contrast]) -> str:
     shown = [c for n, c in enumerate(moved) if n < _MOST_NUMBERS or c.shift >= OVERTURNED]
     return markdown_table(["", "Yours", "Published"], ([c.label, c.yours, c.book] for c in shown))

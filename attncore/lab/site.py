@@ -8,8 +8,8 @@ import subprocess
 import sys
 from collections.abc import Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 from zipfile import ZIP_DEFLATED, ZipFile
 
@@ -19,7 +19,7 @@ from nbclient.exceptions import DeadKernelError
 
 import attncore
 from attncore.errors import UserError
-from attncore.files import book_root, deliver, write_whole
+from attncore.files import book_root, deliver, scratch_folder, write_whole
 from attncore.lab import report, webpage
 from attncore.lab.chapters import CHAPTERS, Chapter, find_chapter
 from attncore.lab.exhibits import CHANGED, FOR_SITE, UNMET
@@ -53,13 +53,9 @@ def build(
     ``as_published`` says that the runs are the book's own, so that its prose must hold.
     """
     os.environ.setdefault("OMP_NUM_THREADS", "1")  # or the kernels' threads wait for each other
-    with TemporaryDirectory() as folder, ThreadPoolExecutor(min(default_jobs("cpu"), 4)) as pool:
-        made = Path(folder)
-        jobs = [pool.submit(execute, find_chapter(c), values, made / "notebooks") for c in chapters]
-        try:
-            notebooks = [job.result() for job in jobs]
-        finally:
-            pool.shutdown(cancel_futures=True)
+    with scratch_folder() as made, ThreadPoolExecutor(min(default_jobs("cpu"), 4)) as pool:
+        execute_one = partial(execute, values=values, folder=made / "notebooks")
+        notebooks = list(pool.map(execute_one, map(find_chapter, chapters)))
         unmet = [
             f"{path.stem}: {statement}"
             for path in notebooks
@@ -67,50 +63,20 @@ def build(
         ]
         if unmet and as_published:
             raise UserError("\n".join(["the prose says what the records do not show:", *unmet]))
-        _render(made / "html", notebooks, strict=as_published)
+        pages = {f"book/{path.stem}": path for path in [*CHAPTERS.values(), *notebooks]}
+        # A reader's reports lack the headings that some links name, so they get warnings.
+        _render(pages, made / "html", strict=as_published)
         deliver(made, out)
     return out / "html" / "index.html"
 
 
-def _render(html: Path, notebooks: Iterable[Path], strict: bool) -> None:
-    """The site, from the committed chapters or ``notebooks`` in their place.
-
-    ``strict`` makes warnings errors. A reader's reports lack the headings that some links name.
-    """
-    chapters = {path.stem: path for path in [*CHAPTERS.values(), *notebooks]}
-    with TemporaryDirectory() as folder:
-        source = _staged(Path(folder), with_buttons=True)
-        static = source / "book" / "_static"
-        for path in (source / "book").rglob("*.md"):
-            path.write_text(webpage.linked(path.read_text("utf-8")), "utf-8")
-        for name, path in chapters.items():
-            page = webpage.as_page(nbformat.read(path, 4), name, static, "../_static")
-            nbformat.write(page, source / "book" / path.name)
-        pack_source(static / "attncore.zip")
-        for name in ("CITATION.cff", "LICENSE"):
-            shutil.copy(book_root() / name, static)
-        options = ["-W", "--keep-going"] if strict else []
-        shutil.copytree(_sphinx(source, *options), html, dirs_exist_ok=True)
-    for path in chapters.values():  # a page's download is the notebook that runs
-        shutil.copy(path, html / "_sources" / "book")
-    _script_downloads(html)
-
-
 def run(chapter: Chapter, values: Mapping[str, object], out: Path) -> list[Path]:
     """One executed notebook, and a page of it whose other files are in ``out/NAME_files``."""
-    with TemporaryDirectory() as folder:
-        made, name = Path(folder, "made"), _page_name(chapter)
-        notebook = execute(chapter, values, made)
-        source, assets = _staged(Path(folder), with_buttons=False), made / f"{name}_files"
-        (source / "_toc.yml").write_text(f"format: jb-book\nroot: '{name}'\n", "utf-8")
-        text = _PAGE_LINK.sub(r"\1", notebook.read_text("utf-8"))  # it has no other pages
-        page = webpage.as_page(nbformat.reads(text, 4), name, source / "book/_static", "_static")
-        nbformat.write(page, source / f"{name}.ipynb")
-        shutil.copytree(_sphinx(source), assets)
-        shutil.copy(notebook, assets / "_sources" / f"{name}.ipynb")
-        _script_downloads(assets)
+    with scratch_folder() as made:
+        name, notebook = _page_name(chapter), execute(chapter, values, made)
+        _render({name: notebook}, assets := made / f"{name}_files")
         html = _ASSET.sub(f"{assets.name}/", (assets / f"{name}.html").read_text("utf-8"))
-        notebook.with_suffix(".html").write_text(html, "utf-8")
+        write_whole(notebook.with_suffix(".html"), html)
         deliver(made, out)
     return [out / f"{chapter.name}.{ending}" for ending in ("ipynb", "html")]
 
@@ -167,13 +133,6 @@ def _files(patterns: str, root: Path | None = None) -> list[Path]:
     return [each for each in found if "/." not in f"/{each.relative_to(root).as_posix()}"]
 
 
-def _script_downloads(site: Path) -> None:
-    """Puts a script beside each text that a page offers. Opened from disk, book.js saves that."""
-    for path in _files(_DOWNLOADS, site):
-        arguments = json.dumps(path.name), json.dumps(path.read_bytes().decode())
-        Path(f"{path}.js").write_text(f"saveText({', '.join(arguments)})", "utf-8")
-
-
 def _page_name(chapter: Chapter) -> str:
     return re.sub(r"\W", "_", chapter.name)
 
@@ -194,20 +153,50 @@ def _add_install_cell(notebook: nbformat.NotebookNode) -> None:
     notebook.cells = [*cells[:place], cell, *cells[place:]]
 
 
-def _staged(folder: Path, with_buttons: bool) -> Path:
-    source, config = folder / "source", _config()
-    for path in _files(f"_toc.yml {_GUIDE}"):
-        write_whole(source / path.relative_to(book_root()), path.read_bytes())
-    if with_buttons and config["repository"]["url"]:
+def _render(pages: Mapping[str, Path], html: Path, strict: bool = False) -> None:
+    """Build notebooks into the pages that name them: one alone, or else the book's with the guide.
+
+    ``strict`` makes warnings errors.
+    """
+    alone = len(pages) == 1
+    with scratch_folder() as source:
+        static = source / "book" / "_static"
+        for path in _files(f"_config.yml _toc.yml {_GUIDE}"):
+            write_whole(source / path.relative_to(book_root()), path.read_bytes())
+        if alone:
+            write_whole(source / "_toc.yml", f"format: jb-book\nroot: '{min(pages)}'\n")
+        else:
+            _complete_book(source)
+        for name, path in pages.items():
+            text, address = path.read_text("utf-8"), "_static" if alone else "../_static"
+            notebook = nbformat.reads(_PAGE_LINK.sub(r"\1", text) if alone else text, 4)
+            page = webpage.as_page(notebook, Path(name).name, static, address)
+            nbformat.write(page, source / f"{name}.ipynb")
+        shutil.copytree(_sphinx(source, strict), html)
+    for name, path in pages.items():  # a page's download is the notebook that runs
+        shutil.copy(path, html / "_sources" / f"{name}.ipynb")
+    for path in _files(_DOWNLOADS, html):  # opened from disk, book.js can save only from a script
+        arguments = json.dumps(path.name), json.dumps(path.read_bytes().decode())
+        Path(f"{path}.js").write_text(f"saveText({', '.join(arguments)})", "utf-8")
+
+
+def _complete_book(source: Path) -> None:
+    """Add what only the whole site has: the guide's links, its downloads, and buttons to GitHub."""
+    for path in (source / "book").rglob("*.md"):
+        write_whole(path, webpage.linked(path.read_text("utf-8")))
+    pack_source(source / "book" / "_static" / "attncore.zip")
+    for name in ("CITATION.cff", "LICENSE"):
+        shutil.copy(book_root() / name, source / "book" / "_static")
+    if (config := _config())["repository"]["url"]:
         config["launch_buttons"] = {"colab_url": "https://colab.research.google.com"}
         config["html"]["use_repository_button"] = True
         config["sphinx"]["config"]["html_theme_options"]["use_source_button"] = True
-    (source / "_config.yml").write_text(yaml.safe_dump(config), "utf-8")
-    return source
+        write_whole(source / "_config.yml", yaml.safe_dump(config))
 
 
-def _sphinx(source: Path, *options: str) -> Path:
+def _sphinx(source: Path, strict: bool) -> Path:
     program = "from jupyter_book.cli.main import main; main()"
+    options = ["-W", "--keep-going"] if strict else []
     command = [sys.executable, "-c", program, "build", *options, "--all", "-q", "."]
     environment = os.environ | {"PYTHONUTF8": "1"}
     done = subprocess.run(command, cwd=source, env=environment, capture_output=True, text=True)

@@ -151,7 +151,7 @@ def test_a_sweep_is_exported_with_its_axis_and_stands_beside_the_published(cli, 
     )
 
     base = ["export", "static_attention", "--store", tmp_path / "mine"]
-    assert "4 records in" in (said := cli(*base)[2]) and "-p epochs 2" in said
+    assert "4 records in" in cli(*base)[2]
     base += [word for pair in values.items() for word in ("-p", *pair)]
     status, out, said = cli(*base, "--per-seed")
     found = pd.read_csv(io.StringIO(out)).query("exhibit == 'table2' and column == 'concat vs GCN'")

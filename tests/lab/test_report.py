@@ -86,7 +86,7 @@ def test_a_diverged_cell_comes_first():
             fields["scores"]["test"] = 0.1
 
     found = doctored("test_performance", change, datasets="cora", seeds=2).exhibit("table8")
-    assert max(found.comparisons(), key=lambda each: each.shift).yours == "diverged"
+    assert max(found.contrasts(), key=lambda each: each.shift).yours == "diverged"
 
 
 def test_jobs_reaches_the_training_of_a_chapter_without_that_parameter(cli, tmp_path, monkeypatch):
