@@ -189,7 +189,7 @@ class Cells(Exhibit):
         raise NotImplementedError
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Means(Cells):
     """Cells of mean ± standard deviation. Its ``numbers`` are as ``cells.summarise`` gives them."""
 

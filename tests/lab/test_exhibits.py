@@ -116,6 +116,7 @@ def test_a_file_explains_rows_that_are_named_by_an_id(study, tmp_path):
 def test_an_exhibit_saves_in_each_form(study, tmp_path):
     table, figure = study.exhibit("table2"), study.exhibit("table2_heads")
     pd.testing.assert_frame_equal(pd.read_csv(table.save(tmp_path / "a.csv")), table.frame)
+    assert repr(table).splitlines()[2].split() == ["Cora", "(paper)", "0.0083", "0.1118"]
     latex, ours = table.save(tmp_path / "a.tex").read_text(), table.frame.iloc[0]
     assert f"Cora & {ours['mean']:.4f} $\\pm$ {ours['std']:.4f} &" in latex
     assert "Cora (paper) & 0.0083 & 0.1118 \\\\" in latex and "\\caption{The discrepancy" in latex
