@@ -23,7 +23,7 @@ pytestmark = pytest.mark.site
 PROBLEMS = """() => {
   const all = (selector) => [...document.querySelectorAll(selector)];
   const prose = document.querySelector("article").cloneNode(true);
-  prose.querySelectorAll("pre, code, style, mjx-container").forEach((node) => node.remove());
+  prose.querySelectorAll("pre, code, .sig, style, mjx-container").forEach((node) => node.remove());
   return [
     ...all("img").filter((i) => !i.naturalWidth).map((i) => `missing image ${i.src}`),
     ...all("article img").filter((i) => !i.alt.includes(" ")).map((i) => `no alt text ${i.src}`),
