@@ -1,8 +1,7 @@
 """``attncore audit``: its options, and the order of its work."""
 
 import sys
-from dataclasses import replace
-from enum import StrEnum
+from dataclasses import fields, replace
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -14,17 +13,11 @@ _HOLD_BOTH = {"graphml", "gml", "npz", "xlsx", "xlsm"}  # edges and nodes
 _ABOUT_EXAMPLE = "The example is a lookup, which is made for attention; your own data may not be."
 
 
-class Task(StrEnum):
-    auto = "auto"
-    classification = "classification"
-    regression = "regression"
-
-
-def _data(words: str, metavar: str | None = "FILE") -> Any:
+def _data(words: str, metavar: str = "FILE") -> Any:
     return Option(help=words, metavar=metavar, rich_help_panel="The data")
 
 
-def _reading(words: str, metavar: str | None = "COLUMN") -> Any:
+def _reading(words: str, metavar: str = "COLUMN") -> Any:
     return Option(help=words, metavar=metavar, rich_help_panel="To overrule a guess")
 
 
@@ -36,7 +29,7 @@ def audit(
     example: Annotated[bool, Option("--example", help="Use a small generated graph.")] = False,
     label: Annotated[str | None, _data("The column to predict, or its number.", "COLUMN")] = None,
     group: Annotated[str | None, _data("A column whose equal rows share a fold.", "COLUMN")] = None,
-    task: Annotated[Task, _reading("Whether the label is a class or a number.", None)] = Task.auto,
+    task: Annotated[str | None, _reading("classification or regression.", "TASK")] = None,
     format: Annotated[list[str] | None, _reading("An extension, such as xlsx.", "EXT")] = None,
     encoding: Annotated[str | None, _reading("Of the text, such as cp1251.", "NAME")] = None,
     delimiter: Annotated[list[str] | None, _reading("A character, tab or space.", "C")] = None,
@@ -64,6 +57,7 @@ def audit(
     jobs: Annotated[int | None, Option(min=1, max=1000, help="Worker processes.")] = None,
 ) -> int:
     """Ask whether attention helps on your own graph or molecules."""
+    flags = locals().copy()
     if edges and _HOLD_BOTH & set((format[0] if format else edges.name).lower().split(".")):
         nodes = nodes or edges
     if bool(edges or nodes) + bool(smiles) + example != 1 or bool(edges) != bool(nodes):
@@ -82,7 +76,7 @@ def audit(
     from attncore.data import catalog, entrance
     from attncore.data.own.example import LABEL, write_example
     from attncore.data.own.load import read
-    from attncore.data.own.options import as_flags
+    from attncore.data.own.options import Options, as_flags
     from attncore.files import check_output, check_unclaimed, deliver, scratch_folder
     from attncore.training.models import choose_device
 
@@ -96,23 +90,10 @@ def audit(
         with scratch_folder() as made:
             edges, nodes = (out / p.relative_to(made) for p in write_example(made / "example"))
             deliver(made, out)
+    keywords = {each.name: flags[each.name] for each in fields(Options)}
+    keywords["label"] = label or LABEL
     try:
-        data = read(
-            smiles or nodes,
-            edges,
-            label=label or LABEL,
-            task=None if task == Task.auto else task.value,
-            group=group,
-            id=id,
-            source=source,
-            target=target,
-            ignore=ignore or (),
-            keep=keep or (),
-            format=format or (),
-            encoding=encoding,
-            delimiter=delimiter or (),
-            skip_invalid=skip_invalid,
-        )
+        data = read(smiles or nodes, edges, **keywords)
         dataset = entrance.dataset((data[0] if isinstance(data, list) else data).label_name, data)
     except UserError as error:
         raise UserError(as_flags(str(error))) from error

@@ -47,7 +47,7 @@ class Search:
         return list({spec.key: spec for spec in found}.values())
 
     def ahead(self, store: Store) -> list[Spec]:
-        """Stand-ins for the runs that are not known yet, to estimate their time."""
+        """A stand-in for each final run that is not known yet, so that progress can count it."""
         searching = (tried for tried in map(self.tried, self.contenders) if not _best(tried, store))
         return [tried[n % len(tried)] for tried in searching for n in range(self.splits - 1)]
 
