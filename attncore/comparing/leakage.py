@@ -11,8 +11,8 @@ from scipy import sparse
 from sklearn.feature_selection import r_regression
 from torch.nn import functional as F
 
-from attncore.data.giveaways import label_leak
 from attncore.data.graphs import TEST, TRAIN, UNUSED, Array, Graphs
+from attncore.data.label_copies import label_leak
 from attncore.data.labels import Labels
 
 _RARE = 0.01  # features that more of the training nodes share may name a category, not a node

@@ -10,10 +10,10 @@ import pandas as pd
 from scipy import sparse
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
-from attncore.data.giveaways import label_leak
 from attncore.data.graphs import Array
+from attncore.data.label_copies import label_leak
 from attncore.data.labels import MIN_LABELLED, Labels
-from attncore.data.own import spellings
+from attncore.data.own import parsing
 from attncore.data.own.sources import listed
 from attncore.data.own.tables import INDEX, Table
 
@@ -87,21 +87,21 @@ def _features(table: Table, index: int, kept: bool) -> Iterator[Feature | str]:
     """What one column holds, or else why it holds nothing."""
     name, cells = table.names[index], table.columns[index]
     distinct = pd.unique(cells) if cells.dtype == object else ()
-    if len(distinct) and all(cell.casefold() in spellings.MISSING for cell in distinct):
+    if len(distinct) and all(cell.casefold() in parsing.MISSING for cell in distinct):
         yield "empty"
     elif not (name or kept):
         yield "unnamed"
-    elif (values := spellings.numbers(table, index)) is not None:
+    elif (values := parsing.numbers(table, index)) is not None:
         yield "empty" if np.isnan(values).all() else Feature(name, values)
-    elif (days := spellings.dates(table, index)) is not None:
+    elif (days := parsing.dates(table, index)) is not None:
         yield Feature(name, days, "dates")
-    elif (lists := spellings.packed_numbers(table, index)) is not None:
+    elif (lists := parsing.packed_numbers(table, index)) is not None:
         parts = (Feature(f"{name}[{i}]", values, "packed") for i, values in enumerate(lists.T))
         yield from (part for part in parts if not np.isnan(part.values).all())
-    elif len(distinct) > max(len(cells) / 2, spellings.MOST_CODES) and not kept:
+    elif len(distinct) > max(len(cells) / 2, parsing.MOST_CODES) and not kept:
         yield "free text"
     else:
-        codes, found = pd.factorize(cells if kept else spellings.words(table, index), sort=True)
+        codes, found = pd.factorize(cells if kept else parsing.words(table, index), sort=True)
         flags = [{"false": 0, "true": 1, "": np.nan}.get(word.lower()) for word in found]
         if None not in flags:
             yield Feature(name, np.array(flags, float)[codes])

@@ -16,6 +16,7 @@ _NUMBER = re.compile(r"[-+−]?[\d.,]+(e[-+]?\d+)?%?|nan?|", re.IGNORECASE)  # o
 
 
 def read_nodes(source: Source) -> Table:
+    """A row for each node or molecule. With no header, the columns are called "1", "2", ..."""
     if (frame := formats.read_frame(source)) is not None:
         return from_frame(source, frame)
     label, number = source.options.label, column_number(source.options.label)

@@ -18,7 +18,7 @@ from attncore.data.own.tables import Cells, Rows, as_text
 from attncore.errors import UserError
 
 Test = Callable[[Cells], bool]
-_SAMPLE = 200  # rows, by which a layout is judged
+_SAMPLE = 200
 _DELIMITERS = ("\t", ";", ",", "|", " ")  # a tie goes to the first
 _COMMENT = re.compile(r"[#%]+$|[#%].* |```")
 
@@ -35,6 +35,7 @@ def read_rows(source: Source, expected: Test) -> Rows:
 
 
 def sample(rows: Rows) -> Rows:
+    """The first rows, by which a layout is judged."""
     return dict(islice(rows.items(), _SAMPLE))
 
 

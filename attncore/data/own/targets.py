@@ -10,9 +10,9 @@ import pandas as pd
 from attncore.data import masks
 from attncore.data.graphs import Array
 from attncore.data.labels import Labels, read_labels
-from attncore.data.own import spellings
+from attncore.data.own import parsing
+from attncore.data.own.parsing import MISSING
 from attncore.data.own.sources import listed
-from attncore.data.own.spellings import MISSING
 from attncore.data.own.tables import Table
 from attncore.errors import UserError
 
@@ -32,7 +32,7 @@ def read_targets(table: Table, ignored: set[int], kept: set[int]) -> Targets:
     grouping = [table.place(options.group)] if options.group else []
     labels, used = _label(table, label_at, label_at in kept), {label_at, *table.ids, *grouping}
     for index in grouping:
-        words = table.text(index) if index in kept else spellings.words(table, index)
+        words = table.text(index) if index in kept else parsing.words(table, index)
         table.source.note("no group, so each is a group of its own", table.lines[words == ""])
         groups = pd.factorize(np.where(words == "", np.arange(len(words)), words))[0]
     parts, in_splits = _splits(table, used | ignored | kept)
@@ -46,7 +46,7 @@ def _label(table: Table, index: int, kept: bool) -> Labels:
     if (values := _numbers(table, index, kept)) is None:
         if task == "regression":
             raise table.error(f"regression needs numbers in column {name!r}")
-        words = cells if kept else spellings.words(table, index)
+        words = cells if kept else parsing.words(table, index)
         codes, classes = pd.factorize(pd.Series(words).mask(words == ""), sort=True)
         values, task = np.where(codes < 0, np.nan, codes), "classification"
     try:
@@ -86,7 +86,7 @@ def _splits(table: Table, skip: set[int]) -> tuple[Array | None, set[int]]:
 def _numbers(table: Table, index: int, kept: bool) -> Array | None:
     """The label's numbers, unless its classes are better taken as they are written."""
     task, cells = table.source.options.task, table.text(index)
-    values = spellings.numbers(table, index, strict=task != "classification")
+    values = parsing.numbers(table, index, strict=task != "classification")
     if values is None or task == "regression":
         return values
     worded = kept and any(cell and cell.casefold() in MISSING for cell in cells)
