@@ -46,7 +46,9 @@ def aggregate(adj: Adjacency, weights: Tensor, x: Tensor, sum_heads: bool = Fals
             return loops.aggregate_backward(adj, weights, x, grad)
         return None, loops.send_back(adj, weights, grad)
 
-    forward = partial(loops.aggregate, adj, out_heads=1 if sum_heads else x.shape[1])
+    def forward(weights: Tensor, x: Tensor) -> Tensor:
+        return loops.aggregate(adj, weights, x, 1 if sum_heads else x.shape[1])
+
     return _Kernel.apply(plain, forward, backward, weights, x)
 
 
