@@ -39,7 +39,8 @@ chapters: $(INSTALLED)  ## Refresh the committed chapters' outputs, and the READ
 	$(BIN)/python book/readme.py
 	$(BIN)/python book/reference.py
 
-benchmark: .venv/.triton .venv-dgl/.installed
+benchmark: .venv/.triton .venv-dgl/.installed  ## The guide's figures on speed; it needs idle cores
+	$(BIN)/python -m benchmarks.comparison
 	$(BIN)/python -m benchmarks.accelerated
 	$(BIN)/python -m benchmarks.speed --dgl-python .venv-dgl/bin/python
 

@@ -126,16 +126,20 @@ def minesweeper(_: Path) -> dict[str, Any]:
 PARTS = {each.__name__: each for each in (times, memory, first_call, growth, largest, minesweeper)}
 
 
+def setting() -> dict[str, str]:
+    """The machine, and the versions of PyTorch and PyG."""
+    machine = {"machine": f"{platform.system()} {platform.machine()}, {processor(layers.CPU)}"}
+    return machine | {package: version(package) for package in ("torch", "torch-geometric")}
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="*", choices=PARTS, default=PARTS, help="these parts alone")
-    setting = {"machine": f"{platform.system()} {platform.machine()}, {processor(layers.CPU)}"}
-    setting |= {package: version(package) for package in ("torch", "torch-geometric")}
 
     def saved() -> dict[str, Any]:
         """The other parts are kept, if this machine measured them."""
         old = json.loads(RESULTS.read_text()) if RESULTS.exists() else {}
-        return old if old.get("setting") == setting else {"setting": setting}
+        return old if old.get("setting") == setting() else {"setting": setting()}
 
     for name in parser.parse_args().only:
         with tempfile.TemporaryDirectory() as folder:

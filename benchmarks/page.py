@@ -37,7 +37,7 @@ def write(results: dict[str, Any], folder: Path) -> None:
     ]
     metrics = every["metrics"]["ten_million"]
     parts = [
-        f"Measured on {results['machine']}, with attncore {results.get('attncore', '0.1.0')}, "
+        f"Measured on {results['machine']}, with attncore {results['attncore']}, "
         f"torch {results['torch']}, PyG {versions['pyg']} "
         f"and DGL {versions.get('dgl', 'left out')}. The peers' outputs and gradients are within "
         f"{error:.0e} of ours, relative to the largest value.",
@@ -100,6 +100,27 @@ def write_accelerated(results: dict[str, Any], path: Path) -> None:
         *_scaling(results),
     ]
     path.write_text("\n\n".join(parts) + "\n", "utf-8")
+
+
+def comparison(results: dict[str, Any]) -> str:
+    """The figures of ``benchmarks.comparison``."""
+
+    def row(dataset: str, found: dict[str, Any]) -> list[str]:
+        plain, ours = found["plain"], found["attncore"]
+        return [
+            f"{name(dataset)}, {found['runs']} runs of {found['epochs']} epochs",
+            *(f"{each['seconds']:.0f}" for each in (plain, ours)),
+            f"**{plain['seconds'] / ours['seconds']:.1f}×**",
+            f"{found['metric']} {plain['score']:.2f} and {ours['score']:.2f}",
+        ]
+
+    header = ["A comparison", "Plain script, s", "`compare`, s", "Gain", "The median run of each"]
+    table = markdown_table(header, [row(*each) for each in results["cases"].items()])
+    setting = results["setting"]
+    return (
+        f"Measured on {results['cores']} cores of {setting['machine']}, with torch "
+        f"{setting['torch']} and PyG {setting['torch-geometric']}.\n\n{table}\n"
+    )
 
 
 def _scaling(results: dict[str, Any]) -> list[str]:

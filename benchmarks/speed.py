@@ -92,19 +92,25 @@ def measure(name: str, dgl_python: str | None, rounds: int | None) -> dict[str, 
     return found
 
 
+def seconds_afresh(arguments: list[str], empty: Path) -> float:
+    """The wall time of a Python process that has the data at hand, and an empty cache and store."""
+    data = folder_from_environment("ATTNCORE_DATA") or cache_dir() / "raw"
+    folders = dict.fromkeys(("ATTNCORE_CACHE", "ATTNCORE_STORE"), str(empty))
+    folders["ATTNCORE_DATA"] = str(data)
+    started = time.perf_counter()
+    subprocess.run([sys.executable, *arguments], cwd=ROOT, env=os.environ | folders, check=True)
+    return round(time.perf_counter() - started, 2)
+
+
 def first_run(rounds: int) -> dict[str, list[float]]:
     """A reader's first command: two seeds on Cora, with an empty cache and the data at hand."""
-    command = [sys.executable, "-m", "attncore", "train", "static_attention", "--device=cpu"]
+    command = ["-m", "attncore", "train", "static_attention", "--device=cpu"]
     for name, value in {"datasets": "cora", "scores": "concat", "seeds": 2, "dropout": 0.5}.items():
         command += ["-p", name, str(value)]
-    data = folder_from_environment("ATTNCORE_DATA") or cache_dir() / "raw"
     seconds = []
     for _ in range(rounds):
         with tempfile.TemporaryDirectory() as empty:
-            folders = {"ATTNCORE_DATA": str(data), "ATTNCORE_CACHE": empty, "ATTNCORE_STORE": empty}
-            started = time.perf_counter()
-            subprocess.run(command, cwd=ROOT, env=os.environ | folders, check=True)
-            seconds.append(round(time.perf_counter() - started, 2))
+            seconds.append(seconds_afresh(command, Path(empty)))
     return {"seconds": seconds}
 
 
