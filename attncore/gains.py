@@ -73,9 +73,9 @@ def gain(
     Args:
         y: ``[items]`` class numbers or targets, or ``[items, labels]``. NaN is unknown, and so is
             a negative class number.
-        ours, rival: ``[runs, items]`` or ``[runs, items, classes or labels]``: logits,
-            probabilities, or predicted classes or numbers. NaN where a run did not test an item.
-            Run ``r`` of one is paired with run ``r`` of the other, and tests the same items.
+        ours: ``[runs, items]`` or ``[runs, items, classes or labels]``: logits, probabilities, or
+            predicted classes or numbers. NaN where a run did not test an item.
+        rival: the same. Its run ``r`` is paired with that of ``ours``, and tests the same items.
         metric: ``accuracy``, ``ROC AUC``, ``average precision``, ``micro-F1``, ``mean AUC``,
             ``MAE`` or ``RMSE``.
         margin: the largest gain that is too small to matter. By default 0.005, or 2% of an error.
