@@ -14,22 +14,28 @@ from scipy import stats
 class Interval:
     """A mean and its bounds, which are NaN if there were too few values.
 
-    The mean's variance has two parts: what more ``items`` would shrink, and what more ``runs``.
+    The mean's variance has two parts: what more items would shrink, and what more runs would.
     """
 
-    mean: float
+    mean: float = math.nan
     low: float = math.nan
     high: float = math.nan
-    items: float = 0.0
-    runs: float = 0.0
+    item_variance: float = 0.0
+    run_variance: float = 0.0
+
+    def within(self, above: float = -math.inf, below: float = math.inf) -> bool | None:
+        """Whether the truth is between two bounds, if the whole interval says so; else ``None``."""
+        if above < self.low and self.high < below:
+            return True
+        return False if self.high <= above or self.low >= below else None
 
     def verdict(self, margin: float) -> str:
         """What a gain shows, where one within ``margin`` of zero is too small to matter."""
-        if self.low > 0 and self.mean > margin:
+        if self.within(above=0) and self.mean > margin:
             return "helps"
-        if self.high < 0 and self.mean < -margin:
+        if self.within(below=0) and self.mean < -margin:
             return "hurts"
-        return "equivalent" if -margin <= self.low and self.high <= margin else "unclear"
+        return "equivalent" if self.within(-margin, margin) else "unclear"
 
 
 def interval(

@@ -1,4 +1,4 @@
-"""``attncore.datasets``, the generated graphs, and the baselines for PPI without its leak."""
+"""``attncore.datasets``, and the generated graphs."""
 
 from dataclasses import replace
 
@@ -6,13 +6,11 @@ import numpy as np
 import pytest
 import torch
 from sklearn.metrics import average_precision_score, f1_score, roc_auc_score
-from support import toy_graphs
 
 from attncore import datasets
 from attncore.data import catalog, generators, sampling
-from attncore.data.graphs import TEST, TRAIN, VALIDATION, undirected
+from attncore.data.graphs import TEST
 from attncore.errors import UserError
-from attncore.training.guesses import from_neighbours
 
 
 @pytest.mark.data
@@ -64,7 +62,9 @@ def test_resampled_citation_splits_keep_the_public_sizes():
 
 @pytest.mark.data
 def test_overlap_is_test_over_training_items():
-    assert catalog.overlap(catalog.DATASETS["minesweeper"], "transductive") == 0.5
+    unstated = replace(catalog.DATASETS["minesweeper"], overlaps={})
+    assert catalog.overlap(unstated, "transductive") == 0.5
+    assert catalog.overlap(replace(unstated, splits=1, overlaps={}), "transductive") == 0
 
 
 def test_refusals():
@@ -97,14 +97,3 @@ def test_false_edges_never_join_two_graphs():
     two = generators.gaussians(0, nodes=20).select(np.array([0, 0]))
     with pytest.raises(UserError, match="one graph, not 2"):
         sampling.with_false_edges(two, 0.25, np.random.default_rng(0))
-
-
-def test_a_vote_reads_only_training_labels():
-    star = undirected([(0, 1), (0, 2), (0, 3)], 5)
-    y, part = (
-        np.array([[0], [1], [1], [1], [0]], "f"),
-        np.array([TEST, TRAIN, TRAIN, VALIDATION, TRAIN]),
-    )
-    graphs = replace(toy_graphs("multilabel", size=5), adjacency=star, y=y, part=part)
-    votes = from_neighbours(graphs, "vote", 3).sigmoid()
-    assert votes[0].item() == pytest.approx((2 + 3 * 2 / 3) / (2 + 3))

@@ -15,7 +15,7 @@ from attncore import capture, sparsify
 from attncore.errors import UserError
 from attncore.metrics import METRICS
 from attncore.nn import GAT, ops
-from attncore.training.models import choose_device
+from attncore.training.devices import choose_device
 from attncore.training.run import run
 from attncore.training.spec import Sparsifier, Spec
 from attncore.training.students import BASELINES

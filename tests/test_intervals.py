@@ -28,7 +28,9 @@ def test_a_worked_interval_by_item():
     # The items' means are 2, 3, 4 and 7, with variance 14 / 3. The runs' means are 2 and 6, with
     # variance 8; each item lies 2 from its mean, which explains 2 * 4 / 4 = 2 of that.
     found = interval([[0, 1, 2, 5], [4, 5, 6, 9]])
-    assert (found.mean, found.items, found.runs) == pytest.approx((4, 14 / 3 / 4, (8 - 2) / 2))
+    assert (found.mean, found.item_variance, found.run_variance) == pytest.approx(
+        (4, 14 / 3 / 4, (8 - 2) / 2)
+    )
     freedom = (7 / 6 + 3) ** 2 / ((7 / 6) ** 2 / 3 + 3**2 / 1)
     assert found.high == pytest.approx(4 + stats.t.ppf(0.975, freedom) * (7 / 6 + 3) ** 0.5)
 

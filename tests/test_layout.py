@@ -7,8 +7,8 @@ from graphlib import TopologicalSorter
 from support import ROOT
 
 # Each may import those before it.
-ORDER = """errors files markup intervals scoring gains attention metrics sparsify plot nn probing
-transforms data training runs comparing datasets lab cli"""
+ORDER = """errors files book_code markup intervals scoring gains attention metrics sparsify plot
+nn probing transforms data training runs comparing datasets lab cli"""
 
 
 def imports():

@@ -7,13 +7,11 @@ import numpy as np
 import torch
 from scipy import sparse
 from torch import Tensor
-from torch.nn import functional as F
 
 from attncore.data.graphs import Array, Graphs, offsets
 from attncore.nn.adjacency import Adjacency, Features, SparseFeatures
 
 PAD_TO = 64  # oneDNN compiles a product for each new shape, so molecule batches share a few
-_NODES, _EDGES, _LABELS, _FEATURES = range(4)
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,59 +59,6 @@ def labels(graphs: Graphs, part: int | None, device: torch.device) -> tuple[Tens
 
 def label_type(graphs: Graphs) -> torch.dtype:
     return torch.int64 if graphs.kind == "multiclass" else torch.float32
-
-
-class Resident:
-    """Graphs that stay on a device and are batched there, for one small copy and no wait."""
-
-    def __init__(self, graphs: Graphs, part: int, device: torch.device) -> None:
-        self._whole, self._device = to_batch(graphs, part, device), device
-        ptr, labelled = graphs.ptr, offsets(graphs.part == part)
-        self._starts = np.stack(  # of each graph's nodes, edges, labels and stored features
-            [
-                ptr,
-                graphs.adjacency.indptr[ptr],
-                labelled if graphs.graph_level else labelled[ptr],
-                graphs.x.indptr[ptr] if sparse.issparse(graphs.x) else ptr,
-            ]
-        )
-
-    def batch(self, chosen: Array) -> Batch:
-        """What ``to_batch`` gives for those graphs, which must each have a label."""
-        whole, first = self._whole, self._starts[:, chosen]
-        sizes = self._starts[:, chosen + 1] - first
-        ends = sizes.cumsum(1)
-        table = torch.from_numpy(np.stack([sizes, ends, first - ends + sizes]))
-        counts, stops, shifts = table.to(self._device, non_blocking=True)
-
-        def spread(values: Tensor, kind: int) -> Tensor:
-            """Each graph's value, for each of its items of that kind."""
-            return values.repeat_interleave(counts[kind], output_size=int(ends[kind, -1]))
-
-        def places(kind: int) -> Tensor:
-            shift = spread(shifts[kind], kind)
-            return shift.add_(torch.arange(len(shift), device=self._device))
-
-        def ptr_of(adj: Adjacency) -> Tensor:
-            return F.pad(adj.degree[nodes].cumsum(0), (1, 0))
-
-        nodes, items, rows, members = places(_NODES), places(_LABELS), None, None
-        x: Features
-        if isinstance(whole.x, SparseFeatures):
-            old, stored = whole.x.pattern, places(_FEATURES)
-            pattern = Adjacency(ptr_of(old), old.source[stored], old.num_sources)
-            x = SparseFeatures(pattern, whole.x.values[stored])
-        else:
-            x = whole.x[nodes]
-        assert isinstance(whole.adjacency, Adjacency)
-        source = whole.adjacency.source[places(_EDGES)] - spread(shifts[_NODES], _EDGES)
-        if whole.members:
-            every = torch.arange(len(nodes), device=self._device)
-            members = Adjacency(F.pad(stops[_NODES], (1, 0)), every, len(nodes))
-        elif whole.rows is not None and len(items) < len(nodes):
-            rows = whole.rows[items] - spread(shifts[_NODES], _LABELS)
-        adjacency = Adjacency(ptr_of(whole.adjacency), source, len(nodes))
-        return Batch(x, adjacency, members, rows, whole.y[items])
 
 
 def receptive_field(graphs: Graphs, part: int, depth: int) -> Graphs:

@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from attncore.data import generators, networks, sampling, splits
+from attncore.data import generators, networks, sampling
 from attncore.data.graphs import TEST, TRAIN, UNUSED, VALIDATION, Graphs
+from attncore.data.splits import in_folds
 from attncore.errors import require
 
 # From the graphs, a seed and any options by name: the graphs sampled and split for that seed.
@@ -25,7 +26,7 @@ class Dataset:
     """One that the paper lacks gets a recipe for its task. ``entrance`` makes a user's."""
 
     title: str
-    read: Callable[[], Graphs]
+    read: Callable[[], Graphs]  # as it is published
     # The first is the usual one.
     settings: dict[str, Setting] = field(default_factory=lambda: {"transductive": _as_published})
     family: str = "other"  # whose budget it has in a profile
@@ -35,6 +36,8 @@ class Dataset:
     # For people: its "label", "classes", "features", "edge features", "items" and "masks" by name.
     names: dict[str, list[Any]] = field(default_factory=dict)
     notes: Sequence[str] = ()  # on how a user's data were read
+    # By setting, as `overlap` measures them. Stating one saves loading the data.
+    overlaps: dict[str, float] = field(default_factory=dict)
 
     @property
     def usual(self) -> str:
@@ -46,52 +49,33 @@ class Dataset:
         return "resampled" if "resampled" in self.settings else self.usual
 
     def in_setting(self, setting: str, seed: int, **options: float) -> Graphs:
-        return self.settings[setting](load(self), seed, **options)
+        return self.settings[setting](self.read(), seed, **options)
 
 
 def load(dataset: Dataset) -> Graphs:
-    """A dataset as it is published. Only built-in ones are kept, so that a user's can be freed."""
-    return (built_in if dataset in DATASETS.values() else built_in.__wrapped__)(dataset)
-
-
-@lru_cache(maxsize=6)
-def built_in(dataset: Dataset) -> Graphs:
     return dataset.read()
 
 
 @lru_cache(maxsize=6)
+def built_in(read: Callable[..., Graphs], *arguments: object) -> Graphs:
+    """``read(*arguments)``, kept in memory. A user's data never are, so that they can be freed."""
+    return read(*arguments)
+
+
 def overlap(dataset: Dataset, setting: str) -> float:
     """For an interval: a split's test items, over those from which training ones are drawn.
 
     Those are the training items themselves, unless each split leaves some labels unused. Above 1
-    the correction would take two splits to be more alike than they can be, so it stops there.
+    the correction would take two splits to be more alike than they can be, so it stops there. It
+    is 0 if all seeds have one split, or each has its own graph.
     """
-    if dataset.generated:
-        return 0.0
-    parts = np.stack([dataset.in_setting(setting, s).part for s in range(dataset.splits or 10)])
-    pool = np.count_nonzero((parts != UNUSED).any(0)) - np.count_nonzero(parts[0] > TRAIN)
-    return min(np.count_nonzero(parts[0] == TEST) / pool, 1.0)
-
-
-def _meta(graphs: Graphs, seed: int) -> Graphs:
-    """The same graphs for every seed, so that seeds can be compared on them."""
-    return sampling.meta_sample(graphs, np.random.default_rng(0))
-
-
-def _walks(graphs: Graphs, seed: int) -> Graphs:
-    walks = sampling.inductive_walks(graphs, np.random.default_rng(seed))
-    return sampling.from_walks(graphs, *walks)
-
-
-def _all_labels(graphs: Graphs, seed: int) -> Graphs:
-    labelled = (graphs.part == UNUSED) & (np.diff(graphs.x.indptr) > 0)
-    return replace(graphs, part=np.where(labelled, np.int8(TRAIN), graphs.part))
-
-
-def _random_nodes(train: float, validation: float, graphs: Graphs, seed: int) -> Graphs:
-    rng = np.random.default_rng(seed)
-    parts = [sampling.random_split(n, train, validation, rng) for n in np.diff(graphs.ptr)]
-    return replace(graphs, part=np.concatenate(parts))
+    if setting not in dataset.overlaps:
+        seeds = range(dataset.splits or 10)
+        parts = np.stack([dataset.in_setting(setting, seed).part for seed in seeds])
+        pool = np.count_nonzero((parts != UNUSED).any(0)) - np.count_nonzero(parts[0] > TRAIN)
+        share = min(np.count_nonzero(parts[0] == TEST) / pool, 1.0)
+        dataset.overlaps[setting] = share if (parts != parts[0]).any() else 0.0
+    return dataset.overlaps[setting]
 
 
 def _random_graphs(graphs: Graphs, seed: int) -> Graphs:
@@ -99,84 +83,78 @@ def _random_graphs(graphs: Graphs, seed: int) -> Graphs:
     return replace(graphs, part=sampling.random_split(graphs.num_graphs, 0.6, 0.2, rng))
 
 
-def _unseen_genes(graphs: Graphs, seed: int) -> Graphs:
-    return sampling.without_genes(graphs, 0.2, np.random.default_rng(seed))
+def _citation(name: str, resampled_overlap: float) -> Dataset:
+    settings = {"transductive": _as_published, "resampled": sampling.few_labels}
+    overlaps = {"transductive": 0.0, "resampled": resampled_overlap}
+    read = partial(built_in, networks.citation, name)
+    return Dataset(name.title(), read, settings, "citation", overlaps=overlaps)
 
 
-def _citation(name: str, **more: Setting) -> Dataset:
-    settings = {"transductive": _as_published, "inductive": _walks, "all_labels": _all_labels}
-    more["resampled"] = sampling.few_labels
-    read = partial(networks.citation, name)
-    return Dataset(name.title(), read, {**settings, "meta": _meta, **more}, "citation")
+def _read_molecules(name: str, edges: str) -> Graphs:
+    require("molecules", "rdkit")
+    from attncore.data import molecules
+
+    graphs = molecules.load(name)
+    return molecules.with_bonds(name, graphs) if edges == "bonds" else graphs
 
 
-def _molecules(name: str, title: str, split: Setting, always_bonds: bool = False) -> Dataset:
-    """Comparisons get the bonds' features. The paper's own settings have none."""
+def _molecules(name: str, title: str, edges: str = "bonds", splits: int | None = None) -> Dataset:
+    """Comparisons always get the bonds' features. With ``splits=1`` the published split is used."""
 
-    def read() -> Graphs:
-        require("molecules", "rdkit")
-        from attncore.data import molecules
+    def resampled(_: Graphs, seed: int) -> Graphs:
+        graphs = built_in(_read_molecules, name, "bonds")
+        return graphs if splits else in_folds(graphs, seed)
 
-        graphs = molecules.load(name)
-        return molecules.with_bonds(name, graphs) if always_bonds else graphs
-
-    def with_bonds(graphs: Graphs, seed: int) -> Graphs:
-        from attncore.data import molecules
-
-        graphs = molecules.with_bonds(name, graphs)
-        return graphs if split is _as_published else splits.in_folds(graphs, seed)
-
-    settings = {"inductive": split, "meta": _meta, "resampled": with_bonds}
-    return Dataset(title, read, settings, name)
+    settings = {"inductive": _as_published if splits else _random_graphs, "resampled": resampled}
+    overlaps = dict.fromkeys(settings, 0.0) if splits else {"inductive": 0.333, "resampled": 0.25}
+    read = partial(built_in, _read_molecules, name, edges)
+    return Dataset(title, read, settings, name, splits, overlaps=overlaps)
 
 
-def _heterophilous(name: str) -> Dataset:
+def _heterophilous(name: str, title: str, overlap: float) -> Dataset:
     def split(graphs: Graphs, seed: int) -> Graphs:
         return replace(graphs, part=networks.published_split(name, seed % 10))
 
-    title = "Chameleon with duplicates" if name == "chameleon" else name.split("_")[0].title()
-    read = partial(networks.heterophilous, name)
-    return Dataset(title, read, {"transductive": split}, "heterophilous", splits=10)
+    read, overlaps = partial(built_in, networks.heterophilous, name), {"transductive": overlap}
+    return Dataset(title, read, {"transductive": split}, "heterophilous", 10, overlaps=overlaps)
 
 
 def _generated(title: str, draw: Callable[..., Graphs]) -> Dataset:
     settings = {"transductive": lambda _, seed, **options: draw(seed, **options)}
-    return Dataset(title, partial(draw, 0), settings, generated=True)
+    read = partial(built_in, draw, 0)
+    return Dataset(title, read, settings, generated=True, overlaps={"transductive": 0.0})
 
 
-_HETEROPHILOUS = "chameleon_filtered squirrel_filtered actor minesweeper tolokers chameleon"
 DATASETS = {
-    "cora": _citation("cora", split_2019=lambda *_: networks.cora_2019()),
-    "citeseer": _citation("citeseer"),
-    "pubmed": _citation("pubmed"),
+    "cora": _citation("cora", 0.8278),
+    "citeseer": _citation("citeseer", 0.5522),
+    "pubmed": _citation("pubmed", 0.1048),
     "ppi": Dataset(
         "PPI",
-        networks.ppi,
-        {
-            "inductive": _as_published,
-            "transductive_5": partial(_random_nodes, 0.05, 0.18),
-            "transductive_79": partial(_random_nodes, 0.79, 0.11),
-            "meta": _meta,
-            "unseen_genes": _unseen_genes,
-            "shuffled_genes": sampling.shuffled_genes,
-        },
+        partial(built_in, networks.ppi),
+        {"inductive": _as_published},
         "ppi",
         splits=1,
+        overlaps={"inductive": 0.0},
     ),
-    "cep": _molecules("cep", "CEP", _random_graphs),
-    "hiv": replace(_molecules("hiv", "HIV", _as_published), splits=1),
-    **{name: _heterophilous(name) for name in _HETEROPHILOUS.split()},
-    "esol": _molecules("esol", "ESOL", _random_graphs, always_bonds=True),
-    "lipophilicity": _molecules(
-        "lipophilicity", "Lipophilicity", _random_graphs, always_bonds=True
-    ),
+    "cep": _molecules("cep", "CEP", edges="plain"),  # as in the paper, like HIV's
+    "hiv": _molecules("hiv", "HIV", edges="plain", splits=1),
+    "chameleon_filtered": _heterophilous("chameleon_filtered", "Chameleon", 0.474),
+    "squirrel_filtered": _heterophilous("squirrel_filtered", "Squirrel", 0.429),
+    "actor": _heterophilous("actor", "Actor", 0.417),
+    "minesweeper": _heterophilous("minesweeper", "Minesweeper", 0.5),
+    "tolokers": _heterophilous("tolokers", "Tolokers", 0.5),
+    "chameleon": _heterophilous("chameleon", "Chameleon with duplicates", 0.418),
+    "esol": _molecules("esol", "ESOL"),
+    "lipophilicity": _molecules("lipophilicity", "Lipophilicity"),
     "ppi_unseen_genes": Dataset(
         "PPI (unseen genes)",
-        networks.ppi,
+        partial(built_in, networks.ppi),
         {"transductive": sampling.gene_folds},
         "ppi",
         splits=sampling.GENE_FOLDS,
         metric="mean AUC",
+        overlaps={"transductive": 0.335},
     ),
     "gaussians": _generated("Two Gaussian classes", generators.gaussians),
     "anchors": _generated("Marked neighbours", generators.anchors),

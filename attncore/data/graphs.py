@@ -21,7 +21,6 @@ from attncore.files import cache_dir, write_whole
 Array = NDArray[Any]
 Kind = Literal["multiclass", "multilabel", "binary", "regression"]
 TRAIN, VALIDATION, TEST, UNUSED = 0, 1, 2, -1
-UNSEEN_VALIDATION, UNSEEN_TEST = 3, 4  # nodes whose gene has no training label
 _PROCESSED_VERSION = 1  # raise it when a cached loader's output changes
 
 

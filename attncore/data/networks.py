@@ -59,24 +59,6 @@ def citation(name: str) -> Graphs:
     return Graphs(sparse.csr_array(x), adjacency, offsets([num_nodes]), y, part, "multiclass")
 
 
-def cora_2019() -> Graphs:
-    """Cora in its first publishers' order, split by row as DGL did until June 2020."""
-    arrays = processed(fetch("cora_raw/cora.content"), _read_cora)
-    ids, order = arrays["ids"], np.argsort(arrays["ids"])
-    cites = np.loadtxt(fetch("cora_raw/cora.cites"), np.int64)
-    adjacency = undirected(order[np.searchsorted(ids, cites, sorter=order)], len(ids))
-    part = np.full(len(ids), UNUSED, np.int8)
-    part[:140], part[200:500], part[500:1500] = TRAIN, VALIDATION, TEST
-    x = compact(arrays["x"])
-    return Graphs(x, adjacency, offsets([len(ids)]), arrays["y"], part, "multiclass")
-
-
-def _read_cora(path: Path) -> dict[str, Array]:
-    rows = np.loadtxt(path, str)
-    y = np.unique(rows[:, -1], return_inverse=True)[1]
-    return {"ids": rows[:, 0].astype(np.int64), "x": rows[:, 1:-1] == "1", "y": y}
-
-
 def heterophilous(name: str) -> Graphs:
     """A graph of Platonov et al. (2023), with the first of its ten published splits."""
     with np.load(fetch(f"heterophilous/{name}.npz")) as arrays:

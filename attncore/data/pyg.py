@@ -8,11 +8,13 @@ import numpy as np
 import torch
 from scipy import sparse
 
-from attncore.data.graphs import UNSEEN_TEST, Graphs
+from attncore.data.graphs import Graphs
 from attncore.data.splits import MASKS
 
 if TYPE_CHECKING:
     from torch_geometric.data import Data
+
+OTHER_MASKS: dict[str, int] = {}  # for further parts, which a setting may have
 
 
 def to_data(graphs: Graphs, kept: Graphs | None = None) -> list[Data]:
@@ -22,7 +24,7 @@ def to_data(graphs: Graphs, kept: Graphs | None = None) -> list[Data]:
     def edge_index(one: Graphs) -> torch.Tensor:
         return torch.as_tensor(np.stack(one.ends), dtype=torch.int64)
 
-    masks = MASKS | ({"unseen_mask": UNSEEN_TEST} if (graphs.part == UNSEEN_TEST).any() else {})
+    masks = MASKS | {name: code for name, code in OTHER_MASKS.items() if code in graphs.part}
     found = []
     for index in np.arange(graphs.num_graphs)[:, None]:
         one = graphs.select(index)

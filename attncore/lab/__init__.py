@@ -1,5 +1,6 @@
 """Everything that a chapter imports. The guide's page on writing a chapter describes each name."""
 
+from attncore.book_code import experiments
 from attncore.lab.caching import cached
 from attncore.lab.chapters import definitions
 from attncore.lab.claims import MARGIN, Check, claim, effect, spread_ratio
@@ -13,9 +14,10 @@ from attncore.lab.plans import (
     student_conditions,
     uniform_twin,
 )
-from attncore.lab.sizes import dataset_sizes
 from attncore.lab.style import BLUE, COLOURS, GREY, RED, across, looks, panels
 from attncore.markup import markdown_table
 from attncore.runs.store import published
-from attncore.training.models import choose_device
+from attncore.training.devices import choose_device
 from attncore.training.spec import Sparsifier, Spec
+
+dataset_sizes = experiments().dataset_sizes

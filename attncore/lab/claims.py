@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from scipy import special, stats
 
-from attncore.intervals import interval
+from attncore.intervals import Interval, interval
 from attncore.scoring import direction
 
 REPRODUCED, PARTLY, NOT_REPRODUCED = "reproduced", "partly", "not reproduced"
@@ -20,12 +20,9 @@ _TEST_SCORES = ("test", "test_sparse", "test_uniform")
 
 
 @dataclass(frozen=True)
-class Effect:
+class Effect(Interval):
     """A mean, a difference or a ratio, with its interval (NaN below two runs a side)."""
 
-    mean: float = math.nan
-    low: float = math.nan
-    high: float = math.nan
     runs: int = 0
     obstacle: str = ""  # why it can decide nothing
     drifts: frozenset[int] = frozenset()  # 1 if more training could raise it, -1 if lower it
@@ -43,11 +40,17 @@ class Check:
     @property
     def holds(self) -> bool | None:
         """True or false if the whole interval says so and nothing is in the way, else ``None``."""
-        return None if self.obstacle else self._reading[0]
+        return None if self.obstacle else self.effect.within(self.above, self.below)
 
     @property
     def obstacle(self) -> str:
-        overturned = self.effect.drifts & self._reading[1]
+        """Also that more training could move the effect in a way that overturns the outcome."""
+        holds = self.effect.within(self.above, self.below)
+        if holds:
+            ways = {way for way, end in ((-1, self.above), (1, self.below)) if math.isfinite(end)}
+        else:
+            ways = {1 if self.effect.high <= self.above else -1}
+        overturned = holds is not None and self.effect.drifts & ways
         return self.effect.obstacle or (IMPROVING if overturned else "")
 
     @property
@@ -55,18 +58,6 @@ class Check:
         if self.holds is None:
             return self.obstacle or "too close to call"
         return "holds" if self.holds else "fails"
-
-    @property
-    def _reading(self) -> tuple[bool | None, set[int]]:
-        """What the interval says, and the directions in which a move could overturn that."""
-        low, high = self.effect.low, self.effect.high
-        if self.above < low and high < self.below:
-            return True, {
-                way for way, bound in ((-1, self.above), (1, self.below)) if math.isfinite(bound)
-            }
-        if high <= self.above or low >= self.below:
-            return False, {1 if high <= self.above else -1}
-        return None, set()
 
 
 @dataclass(frozen=True)
@@ -108,7 +99,7 @@ def effect(
     """
     sides = [runs] if less is None else [runs, less]
     values = [side.groupby("seed")[column].mean().dropna() for side in sides]
-    overlaps = [max(side["overlap"].dropna(), default=0.0) for side in sides]
+    overlaps = [side["overlap"].max() for side in sides]
     if less is not None and set(runs["dataset"]) == set(less["dataset"]):
         values, overlaps = [(values[0] - values[1]).dropna()], [max(overlaps)]
     step = max(map(_one_test_item, sides)) if column in _TEST_SCORES else 0
@@ -119,7 +110,8 @@ def effect(
     mean, count = found[0].mean - sum(each.mean for each in found[1:]), min(map(len, values))
     reach = math.hypot(*(each.high - each.mean for each in found))  # unpaired errors add in squares
     drifts = _drifts(sides) if final else frozenset()
-    return Effect(mean, mean - reach, mean + reach, count, _obstacle(sides, count), drifts)
+    doubts: dict[str, Any] = {"obstacle": _obstacle(sides, count), "drifts": drifts}
+    return Effect(mean, mean - reach, mean + reach, runs=count, **doubts)
 
 
 def spread_ratio(
@@ -140,7 +132,7 @@ def spread_ratio(
     else:
         error = math.sqrt(special.polygamma(1, (counts - 1) / 2).sum()) / 2 / len(pairs)
         low, high = mean * np.exp(stats.norm.interval(level, scale=error))
-    return Effect(mean, low, high, int(counts.min()))
+    return Effect(mean, low, high, runs=int(counts.min()))
 
 
 def _one_test_item(runs: pd.DataFrame) -> float:

@@ -1,12 +1,9 @@
 """A chapter's records as tidy DataFrames. The guide describes their columns."""
 
-import json
 import os
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
 from dataclasses import fields
-from functools import cache, cached_property
-from itertools import product
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -15,15 +12,14 @@ import pandas as pd
 import torch
 
 from attncore.attention import Attention
+from attncore.book_code import experiments
 from attncore.data import catalog
 from attncore.errors import UserError, one_of
-from attncore.lab.paper import joined, name, read
+from attncore.lab.paper import joined, name
 from attncore.lab.parameters import Parameters
 from attncore.lab.plans import Condition, labels_of
-from attncore.metrics import METRICS
-from attncore.runs.store import Store, published_dir
-from attncore.training.measure import DEGREE_BINS, GRAPH_FEATURES, THRESHOLDS, TOP_K
-from attncore.training.plugins import LOADED
+from attncore.runs.store import Store
+from attncore.training.plugins import LOADED, entries
 from attncore.training.records import Record
 from attncore.training.spec import Spec
 
@@ -49,7 +45,6 @@ class Frames:
     def __init__(self, plan: Iterable[Condition], parameters: Parameters, store: Store) -> None:
         self.parameters, self.store = parameters, store
         self._planned = [(each.labels, spec) for each in plan for spec in each.specs]
-        self._metrics = list(dict.fromkeys([*METRICS, *parameters.metrics]))
 
     @cached_property
     def records(self) -> dict[str, Record]:
@@ -72,54 +67,15 @@ class Frames:
         return runs.astype(dict.fromkeys(("epochs", "best_epoch", "parameters"), int))
 
     @cached_property
-    def heads(self) -> pd.DataFrame:
-        """A row for each run, state, layer and head, with each metric's mean over the nodes."""
-        heads = self.frame(_heads, "state", "layer", "head", *self._metrics)
-        return heads.astype(dict.fromkeys(self._metrics, float))
-
-    @cached_property
-    def layers(self) -> pd.DataFrame:
-        """``heads``, averaged over each layer's heads."""
-        by = [*self._labels.columns, "state", "layer"]
-        layers = self.heads.groupby(by, sort=False, as_index=False, dropna=False)
-        return layers[self._metrics].mean()
-
-    @cached_property
     def curves(self) -> pd.DataFrame:
         """Up to 24 epochs of each run."""
         return self.frame(_curves, "metric", "epoch", "loss", "validation")
 
-    @cached_property
-    def edge_shares(self) -> pd.DataFrame:
-        """The share of edges that each GAT's attention keeps, over the paper's whole grids."""
-        return self.frame(_edge_shares, "rule", "point", "value", "edge_share")
-
-    @cached_property
-    def degrees(self) -> pd.DataFrame:
-        """Two metrics for each run, state, layer and range of degrees."""
-        return self.frame(_degrees, "state", "layer", "degree", "nodes", "discrepancy_uniform")
-
-    @cached_property
-    def graphs(self) -> pd.DataFrame:
-        """In the meta setting: the attention features of each run, state and graph."""
-        return self.frame(_graphs, "state", "graph")
-
-    @cached_property
-    def genes(self) -> pd.DataFrame:
-        """With genes held out: scores on seen and unseen ones, for each choice of the epoch."""
-        columns = "chosen_on epoch genes nodes f1 auc discrepancy_uniform f1_uniform"
-        return self.frame(lambda record: record.fields.get("genes", []), *columns.split())
-
-    @cached_property
-    def costs(self) -> pd.DataFrame:
-        """Times and sizes, for each student on its teacher's edges that measured them."""
-        return self.frame(lambda record: _costs(record, self.store), *_COSTS)
-
-    @cached_property
-    def examples(self) -> pd.DataFrame:
-        """Each edge's weight in the one neighbourhood or molecule that a run of seed 0 keeps."""
-        edge = "source", "target", "node", "agreement", "smiles", "weight"
-        return self.frame(_examples, "layer", "head", *edge)
+    def __getattr__(self, name: str) -> Any:
+        """One of the frames that the book defines, such as ``heads``. Each is made once."""
+        if name not in experiments().FRAMES:
+            raise AttributeError(f"a study has no attribute {name!r}")
+        return vars(self).setdefault(name, experiments().FRAMES[name](self))
 
     def frame(self, rows_of: Callable[[Record], Iterable[Row]], *columns: str) -> pd.DataFrame:
         """The rows that ``rows_of`` makes of each record. It has ``columns`` even with no rows."""
@@ -175,7 +131,7 @@ def _described(labels: Row, spec: Spec, record: Record | None) -> Row:
         "max_epochs": spec.epochs,
         "task": joined(name(labels["dataset"]) + setting, labels["variant"], labels["sweep"]),
         "edges": edges,
-        "overlap": _overlap(spec, record),
+        "overlap": _overlap(spec),
         **labels,
         "converged": record is not None and record.converged,
         "diverged": record is not None and record.diverged,
@@ -183,18 +139,16 @@ def _described(labels: Row, spec: Spec, record: Record | None) -> Row:
     }
 
 
-def _overlap(spec: Spec, record: Record | None) -> float:
-    """What an interval allows for seeds whose splits share items; 0 if the split is fixed."""
-    if record and "overlap" in record.fields:
-        return record["overlap"]
-    for plugin in spec.plugins:
-        if plugin.kind == "dataset" and plugin in LOADED:
-            return 0.0 if plugin.entry.splits == 1 else catalog.overlap(plugin.entry, spec.setting)
-    return read("recipes")["overlap"].get(spec.dataset, {}).get(spec.setting, 0.0)
+def _overlap(spec: Spec) -> float:
+    """What an interval allows for seeds whose splits share items; NaN if the data are not known."""
+    datasets = entries("dataset", catalog.DATASETS, set(spec.plugins) & LOADED.keys())
+    known = spec.dataset in datasets and spec.setting in datasets[spec.dataset].settings
+    return catalog.overlap(datasets[spec.dataset], spec.setting) if known else np.nan
 
 
 def _results(record: Record) -> Row:
     scores, training = record.fields.get("scores", {}), record["training"]
+    usual_items = experiments().usual_test_items
     return {
         "metric": record["metric"],
         "test_sparse": scores.get("test"),  # for a run on whole graphs
@@ -206,113 +160,14 @@ def _results(record: Record) -> Row:
         "seconds": record["seconds"],
         "parameters": record["parameters"],
         "hops": record.fields.get("lookup", {}).get("hops"),
-        "test_items": record.fields.get("test_items") or _usual_test_items(record.spec.dataset),
+        "test_items": record.fields.get("test_items") or usual_items(record.spec.dataset),
     }
-
-
-@cache
-def _usual_test_items(dataset: str) -> int | None:
-    """For a record that does not count its own: those of its dataset's usual setting."""
-    with suppress(OSError):
-        found = json.loads((published_dir() / dataset / "statistics.json").read_bytes())
-        return found["counts"][
-            "test graphs" if found["task"] == "graph prediction" else "test nodes"
-        ]
-    return None
-
-
-def _layers(record: Record) -> Iterator[tuple[str, int, Row]]:
-    """Each state and layer with its measures. A uniform twin's one set serves for both states."""
-    attention = record.fields.get("attention", {})
-    once = attention.get("trained", []) if record.spec.score == "uniform" else []
-    for state in ("trained", "untrained"):
-        for layer, measured in enumerate(attention.get(state, once)):
-            yield state, layer, measured
-
-
-def _heads(record: Record) -> Rows:
-    for state, layer, measured in _layers(record):
-        metrics = {k: v for k, v in measured.items() if k not in ("by_degree", "per_graph")}
-        for head in range(record.spec.heads[layer]):  # head-wise variance is one for all heads
-            values = {metric: each[head % len(each)] for metric, each in metrics.items()}
-            yield {"state": state, "layer": layer, "head": head, **values}
-
-
-def _degrees(record: Record) -> Rows:
-    for (state, layer, measured), place in product(_layers(record), range(len(DEGREE_BINS))):
-        values = {metric: each[place] for metric, each in measured["by_degree"].items()}
-        nodes = record["attention"]["degree_counts"][place]
-        where = {"state": state, "layer": layer, "degree": DEGREE_BINS[place]}
-        yield {**where, "nodes": nodes, **values}
 
 
 def _curves(record: Record) -> Rows:
     curve = record["training"]["curve"]
     for values in zip(*curve.values(), strict=True):
         yield {"metric": record["metric"], **dict(zip(curve, values, strict=True))}
-
-
-def _edge_shares(record: Record) -> Rows:
-    for rule, shares in record.fields.get("edge_shares", {}).items():
-        for value, share in zip(TOP_K if rule == "top_k" else THRESHOLDS, shares, strict=True):
-            point = f"top-{value}" if rule == "top_k" else f"threshold {value}"
-            yield {"rule": rule, "point": point, "value": value, "edge_share": share}
-
-
-def _graphs(record: Record) -> Rows:
-    names = [f"{metric}_{moment}" for moment in ("mean", "std") for metric in GRAPH_FEATURES]
-    rows: dict[tuple[str, int], Row] = {}
-    for state, layer, measured in _layers(record):
-        columns = [f"layer{layer}_{each}" for each in names]
-        for graph, values in enumerate(measured.get("per_graph", [])):
-            row = rows.setdefault((state, graph), {"state": state, "graph": graph})
-            row.update(zip(columns, values, strict=True))
-    yield from rows.values()
-
-
-def _costs(record: Record, store: Store) -> Rows:
-    teacher = store.get(record.spec.teacher) if record.spec.teacher else None
-    if not (measured := record.fields.get("costs")) or not teacher:
-        return
-    row = pd.json_normalize(measured, sep="_").iloc[0].to_dict()
-    # The teacher's epochs at the pace measured beside the student, so on one machine.
-    training = teacher["training"]["last_epoch"] * row["epoch_seconds_teacher"]
-    yield row | {
-        "teacher_seconds": training + record["teacher"]["sparsify_seconds"],
-        "teacher_bytes": 4 * teacher["parameters"],
-        **{f"edge_bytes_{who}": 16 * edges["fit"] for who, edges in record["edges"].items()},
-        "epochs": record["training"]["last_epoch"],
-        "device": record["device"],
-        "processor": record.fields.get("processor", ""),
-    }
-
-
-_COSTS = (
-    *("epoch_seconds_whole", "epoch_seconds_kept", "epoch_seconds_teacher"),
-    *("inference_seconds_whole", "inference_seconds_kept", "inference_seconds_teacher"),
-    *("peak_bytes_whole", "peak_bytes_kept", "peak_bytes_teacher"),
-    *("teacher_seconds", "teacher_bytes", "edge_bytes_whole", "edge_bytes_kept", "feature_bytes"),
-    *("epochs", "device", "processor"),
-)
-
-
-def _examples(record: Record) -> Rows:
-    """``source`` and ``target`` number the drawn nodes from 0; ``node`` is the source's own."""
-    if not (example := record.fields.get("example")):
-        return
-    if "smiles" in example:
-        ends = zip(*example["edge_index"], strict=True)
-        edges = [
-            {"source": a, "target": b, "node": a, "smiles": example["smiles"]} for a, b in ends
-        ]
-    else:
-        centre = {"target": example["sources"].index(example["node"]), "smiles": ""}
-        nodes = enumerate(zip(example["sources"], example["agreement"], strict=True))
-        edges = [{"source": i, "node": n, "agreement": a, **centre} for i, (n, a) in nodes]
-    for layer, by_head in enumerate(example["weights"]):
-        for head, weights in enumerate(by_head):
-            for edge, weight in zip(edges, weights, strict=True):
-                yield {"layer": layer, "head": head, **edge, "weight": weight}
 
 
 def select(rows: pd.DataFrame, /, **labels: object) -> pd.DataFrame:

@@ -17,7 +17,7 @@ from attncore.errors import UserError, one_of
 from attncore.lab.paper import PROFILES, Budget, Profile, as_sage, family, paper_spec
 from attncore.training import ranges
 from attncore.training.bring import bring
-from attncore.training.models import choose_device
+from attncore.training.devices import choose_device
 from attncore.training.plugins import Kind, Plugin, entries
 from attncore.training.ranges import Count
 from attncore.training.spec import Spec

@@ -28,8 +28,7 @@ from attncore.lab.style import Drawing
 from attncore.markup import plain
 from attncore.runs import runner, weights
 from attncore.runs.store import Store, published
-from attncore.training import guesses
-from attncore.training.models import Model
+from attncore.training.base import Model
 from attncore.training.spec import Spec
 
 if TYPE_CHECKING:
@@ -326,7 +325,7 @@ class Study(Frames):
             hint = f"; choose also by {', '.join(varying or ['key'])}" if count else ""
             raise UserError(f"{count} runs have those labels{hint}")
         record = self.records[rows["key"].iloc[0]]
-        if record.diverged or record.spec.model in guesses.MODELS:
+        if record.diverged or not record["parameters"]:
             raise UserError(f"{record.spec} left no model")
         model, graphs, kept = weights.restore(record, self.parameters.device)
         return model, pyg.to_data(graphs, kept)

@@ -1,44 +1,29 @@
 """What a comparison's run records of its test items, so that two runs can be paired by item."""
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from attncore.data.graphs import TEST, VALIDATION, Graphs
+from attncore.data.graphs import TEST, VALIDATION
 from attncore.gains import Tested
-from attncore.training import guesses
-from attncore.training.entrants import weighing
-from attncore.training.loop import part_batches, predict
-from attncore.training.measure import rounded
-from attncore.training.models import Model
-from attncore.training.objectives import objective_for, other_scores
-from attncore.training.records import Record
-from attncore.training.spec import Spec
+from attncore.training.base import Run
+from attncore.training.objectives import Objective, blind, other_scores
+from attncore.training.records import Record, rounded
 
 BLOCKS = 100  # into which the groups of items are dealt, so that a record stays small
 
 
-def outputs(spec: Spec, model: Model, graphs: Graphs, device: torch.device) -> Tensor:
-    """A row for every node or graph, labelled or not."""
-    everything = replace(graphs, part=np.full_like(graphs.part, TEST))
-    with weighing(model):
-        return predict(model, part_batches(spec, everything, TEST, device))[0].cpu()
-
-
-def measured(
-    spec: Spec, out: Tensor, graphs: Graphs, first: Graphs, validation: float
-) -> dict[str, Any]:
-    """A record's ``scores`` and ``tested``. ``first`` is the split on which choices are made."""
-    objective, test = objective_for(graphs, spec), graphs.part == TEST
+def measured(objective: Objective, out: Tensor, run: Run) -> dict[str, Any]:
+    """A record's ``scores``, ``chooses`` and ``tested``, from the outputs for every item."""
+    graphs, first, test = run.whole, run.first_split(), run.whole.part == TEST
     assert graphs.groups is not None and first.groups is not None
     y = torch.as_tensor(graphs.y[test])
     scores = {
-        "validation": validation,
+        "validation": run.history.validation[run.history.best_epoch - 1],
         "test": objective.score(out[test], y),
-        "blind": objective.score(guesses.blind(graphs).expand(len(y), -1), y),
+        "blind": objective.score(blind(graphs).expand(len(y), -1), y),
         **other_scores(graphs, objective.metric, out[test], y),
     }
     chosen_on = first.groups[first.part == VALIDATION]

@@ -11,7 +11,7 @@ from torch.nn import functional as F
 
 from attncore.data.graphs import TRAIN, Graphs
 from attncore.scoring import SCORERS, known, metrics_of, micro_f1
-from attncore.training.spec import ENTRANTS, Spec
+from attncore.training.spec import Spec
 
 Loss = Callable[[Tensor, Tensor], Tensor]
 
@@ -23,32 +23,18 @@ class Objective:
     score: Callable[[Tensor, Tensor], float]
 
 
-def objective_for(graphs: Graphs, spec: Spec | None = None) -> Objective:
-    """The task's loss and score, as ``spec`` asks for them. Both skip unknown labels."""
-    metric = (spec and spec.metric) or metrics_of(graphs.kind)[0]
-    score = SCORERS[metric].score
-    if metric == "micro-F1" and spec:
-        score = partial(micro_f1, cut=spec.logit_cut)
-    if graphs.kind == "multiclass":
-        return Objective(metric, F.cross_entropy, score)
-    loss: Loss = F.binary_cross_entropy_with_logits
-    compared = spec is not None and spec.model in ENTRANTS
-    if graphs.kind == "regression" and compared:  # in standard units, whatever the labels' own
-        spread = float(np.nanstd(graphs.y[graphs.part == TRAIN], 0, np.float64).mean()) or 1
-        loss = partial(_standard_loss, F.mse_loss if metric == "RMSE" else F.l1_loss, spread)
-    elif graphs.kind == "regression":
-        loss = F.smooth_l1_loss
-    elif graphs.kind == "binary" and not compared:  # the paper's loss for HIV
-        positive = float(graphs.y[graphs.part == TRAIN].mean())
-        loss = partial(focal_loss, weight=(1 - positive) / positive)
-    if np.isnan(graphs.y).any():
-        return Objective(metric, lambda out, y: loss(*known(out, y)), score)
-    return Objective(metric, loss, score)
+def objective_for(spec: Spec, graphs: Graphs, loss: Loss) -> Objective:
+    """That loss, and the score that ``spec`` asks for. Both skip unknown labels."""
+    metric = spec.metric or metrics_of(graphs.kind)[0]
+    score = partial(micro_f1, cut=spec.logit_cut) if metric == "micro-F1" else SCORERS[metric].score
+    return Objective(
+        metric, partial(_where_known, loss) if np.isnan(graphs.y).any() else loss, score
+    )
 
 
-def other_scores(graphs: Graphs, metric: str, out: Tensor, y: Tensor) -> dict[str, float]:
-    """The task's metrics besides that one."""
-    return {name: SCORERS[name].score(out, y) for name in metrics_of(graphs.kind) if name != metric}
+def usual_loss(graphs: Graphs) -> Loss:
+    losses: dict[str, Loss] = {"multiclass": F.cross_entropy, "regression": F.smooth_l1_loss}
+    return losses.get(graphs.kind, F.binary_cross_entropy_with_logits)
 
 
 def focal_loss(logits: Tensor, y: Tensor, weight: float) -> Tensor:
@@ -58,5 +44,26 @@ def focal_loss(logits: Tensor, y: Tensor, weight: float) -> Tensor:
     return (y.mul(weight - 1).add_(1) * mistake * mistake * F.softplus(wrong)).mean()
 
 
-def _standard_loss(loss: Loss, spread: float, out: Tensor, y: Tensor) -> Tensor:
-    return loss(out / spread, y / spread)
+def other_scores(graphs: Graphs, metric: str, out: Tensor, y: Tensor) -> dict[str, float]:
+    """The task's metrics besides that one."""
+    return {name: SCORERS[name].score(out, y) for name in metrics_of(graphs.kind) if name != metric}
+
+
+def blind(graphs: Graphs) -> Tensor:
+    """The one output that suits the training labels best, whatever the input.
+
+    For labels of 0 and 1, that is the set of them with the highest micro-F1.
+    """
+    labels = graphs.y[graphs.part == TRAIN]
+    if graphs.kind == "multiclass":
+        return torch.as_tensor(np.bincount(labels, minlength=graphs.outputs)).float()
+    if graphs.kind == "regression":
+        return torch.as_tensor(np.nanmedian(labels, 0))
+    frequency = torch.as_tensor(labels).nanmean(0)
+    commonest, order = frequency.sort(descending=True)
+    f1 = 2 * commonest.cumsum(0) / (torch.arange(1, len(order) + 1) + frequency.sum())
+    return torch.where(order.argsort() <= f1.argmax(), 1.0, -1.0)
+
+
+def _where_known(loss: Loss, out: Tensor, y: Tensor) -> Tensor:
+    return loss(*known(out, y))

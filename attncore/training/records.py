@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from statistics import fmean
 from typing import Any
 
+import numpy as np
 from pydantic import ValidationError
 
 from attncore.scoring import direction
@@ -72,7 +73,14 @@ class Record:
             needed += [fields["training"][name] for name in _TRAINING_FIELDS]
             if not record.diverged:
                 needed += [float(fields["scores"][name]) for name in ("validation", "test")]
-                needed += [fields["attention"]["trained"]] if record.spec.model == "gat" else []
+                needed += [record.discrepancy]
         except (KeyError, TypeError, AttributeError, ValidationError) as error:
             raise ValueError(f"a field is missing or malformed: {error}") from error
         return record
+
+
+def rounded(values: Any, digits: int = 4) -> Any:
+    """Numbers, in nested lists, cut to ``digits`` significant figures."""
+    if np.ndim(values):
+        return [rounded(value, digits) for value in values]
+    return float(f"{float(values):.{digits}g}")

@@ -13,13 +13,12 @@ from pydantic.dataclasses import dataclass
 from attncore.training.plugins import Plugin
 from attncore.training.ranges import Count, Dropout, Index, NotNegative, Positive, Share, StopOn
 
-# Raise a model's number when a change alters what its training computes. That voids its records.
-NUMERICS = {
-    **{"gat": 1, "sage": 1, "edgeless": 1, "arm": 1, "own": 2},
-    **{"lookup": 1, "constant": 1, "degree": 1, "vote": 1, "vote_and_degree": 1},
-    "block": 1,  # version 0.2's arms, whose records open but cannot be trained again
-}
-ENTRANTS = ("arm", "own", "block")  # the models of a fair comparison
+# Raise a model's number, from 1, when a change alters what its training computes. That voids its
+# records.
+NUMERICS = {"own": 2}
+# The models of a search, whose many trials share a file. "block" is version 0.2's arm, whose
+# records open but cannot be trained again.
+ENTRANTS = ("arm", "own", "block")
 NO_CAP = 100_000  # epochs: only early stopping ends the run
 
 
@@ -35,9 +34,7 @@ class Spec:
     options: tuple[tuple[str, int | float], ...] = ()  # of a generated dataset, by name
     false_edges: Dropout = 0.0  # the share of all edges that are added at random
 
-    # Or "sage", which takes only its depth from `heads`; "edgeless", which is GraphSAGE on self
-    # loops alone; or one of `guesses.MODELS`, which have no network.
-    # A comparison has "arm", whose `score` is its arm, and "own", whose `score` names a plug-in.
+    # An entry of `models.MODELS`. For "arm" the `score` is the arm, and for "own" a plug-in.
     model: str = "gat"
     score: str = "concat"
     heads: tuple[Count, ...] = (8, 1)
@@ -68,6 +65,11 @@ class Spec:
     explained: bool = False  # also measure faithfulness, and agreement with another seed
 
     plugins: tuple[Plugin, ...] = ()  # its dataset, score or sparsifier, and further metrics
+
+    @property
+    def numerics(self) -> int:
+        """The version of what its training computes."""
+        return NUMERICS.get(self.model, 1)
 
     @cached_property
     def key(self) -> str:
@@ -125,9 +127,7 @@ class Sparsifier:
 
 
 def _identity(item: Spec | Sparsifier, seeded: bool) -> dict[str, object]:
-    identity: dict[str, object] = (
-        {"numerics": NUMERICS[item.model]} if isinstance(item, Spec) else {}
-    )
+    identity: dict[str, object] = {"numerics": item.numerics} if isinstance(item, Spec) else {}
     for field in fields(item):
         value = getattr(item, field.name)
         if isinstance(value, Spec | Sparsifier):

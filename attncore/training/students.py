@@ -12,7 +12,7 @@ from attncore import sparsify
 from attncore.attention import Attention, checked_edges
 from attncore.data.batches import in_groups, to_batch
 from attncore.data.graphs import Graphs
-from attncore.training.models import Model, initial_model
+from attncore.training.gnns import GATModel
 from attncore.training.plugins import entries
 from attncore.training.spec import Spec
 
@@ -48,7 +48,7 @@ BLIND: dict[str, Callable[..., Tensor]] = {
 BASELINES = (*BLIND, "untrained", "redrawn")  # one untrained GAT for all graphs, or one for each
 
 
-def sparsified(graphs: Graphs, student: Spec, teacher: Model, device: torch.device) -> Graphs:
+def sparsified(graphs: Graphs, student: Spec, teacher: GATModel, device: torch.device) -> Graphs:
     """``graphs``, as the teacher reads them, with only the chosen edges. No label is read."""
     assert student.sparsifier
     sparsifier, spec = student.sparsifier, student.sparsifier.teacher
@@ -68,7 +68,7 @@ def sparsified(graphs: Graphs, student: Spec, teacher: Model, device: torch.devi
         elif sparsifier.baseline:
             drawn = spec if sparsifier.baseline == "untrained" else replace(spec, seed=seed)
             edges = sparsify.top_k(
-                initial_model(drawn, graphs, device).attention(batch), count=count
+                teacher.initial(drawn, graphs, device).attention(batch), count=count
             )
         kept.append(edges.cpu().numpy() + graphs.ptr[group[0]])
     source, target = np.concatenate(kept, axis=1)

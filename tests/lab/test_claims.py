@@ -4,10 +4,8 @@ import pytest
 from scipy import stats
 from support import doctored
 
-from attncore.data import catalog
 from attncore.lab import definitions
 from attncore.lab.claims import Check, Effect, effect, spread_ratio, verdict
-from attncore.lab.paper import read
 
 A, B = np.random.default_rng(0).normal(size=(2, 6)) * [[1], [3]]
 
@@ -59,15 +57,6 @@ def test_only_seeds_with_different_splits_overlap():
     assert found == {"cora": 0, "cep": 0.333, "hiv": 0, "minesweeper": 0.5}
 
 
-@pytest.mark.data
-@pytest.mark.parametrize("dataset", ["actor", "chameleon_filtered", "ppi_unseen_genes"])
-def test_the_stored_overlaps_are_those_of_the_data(dataset):
-    for setting, stored in read("recipes")["overlap"][dataset].items():
-        assert catalog.overlap(catalog.DATASETS[dataset], setting) == pytest.approx(
-            stored, abs=0.02
-        )
-
-
 @pytest.mark.parametrize("points", [1, 8])
 def test_the_interval_of_a_ratio_of_spreads_covers_the_truth_19_times_in_20(points):
     rng, template = np.random.default_rng(0), runs(np.zeros(3))
@@ -82,7 +71,7 @@ def test_the_interval_of_a_ratio_of_spreads_covers_the_truth_19_times_in_20(poin
 
 
 def test_a_refuted_part_with_no_confirmed_one_is_not_reproduced():
-    clear, wide = Effect(2, 1, 3, 5), Effect(2, -1, 5, 5)
+    clear, wide = Effect(2, 1, 3, runs=5), Effect(2, -1, 5, runs=5)
     holds, fails, open_ = Check("", clear, above=0), Check("", clear, below=0), Check("", wide, 0)
     cases = [[holds], [fails], [fails, open_], [holds, fails, open_], [holds, open_], []]
     expected = ["reproduced", *["not reproduced"] * 2, "partly", *["inconclusive"] * 2]

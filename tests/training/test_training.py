@@ -1,5 +1,6 @@
 import math
 from dataclasses import replace
+from itertools import product
 
 import numpy as np
 import pytest
@@ -10,11 +11,8 @@ from support import outcome_of, pairs_of, toy_graphs
 from torch.testing import assert_close
 
 from attncore import Attention, scoring
-from attncore.data import molecules
 from attncore.data.batches import to_batch
 from attncore.data.graphs import TEST, TRAIN, undirected
-from attncore.data.stages import staged_batch
-from attncore.nn.scores import SCORES
 from attncore.training import checkpoints, objectives, students
 from attncore.training import loop as training
 from attncore.training.models import initial_model
@@ -24,12 +22,6 @@ from attncore.training.students import BASELINES
 
 CPU = torch.device("cpu")
 SPEC = Spec("toy", "inductive", heads=(2, 2), residual_layers=2, lr=0.02, epochs=12, dropout=0.2)
-
-
-def molecules_of(*smiles):
-    labels = {"y": np.arange(len(smiles), dtype=np.float32)[:, None], "smiles": np.array(smiles)}
-    arrays = molecules.featurise(map(molecules.parse, smiles)) | labels
-    return molecules.as_graphs(arrays | {"part": np.zeros(len(smiles), np.int8)}, "regression")
 
 
 def trained(spec, data, teacher=None):
@@ -44,9 +36,8 @@ def test_each_kind_of_task_learns_and_tests_its_best_epoch(data):
     spec = replace(SPEC, epochs=40, batch_size=30, dropout=0)
     model, history = training.fit(spec, data, CPU)
     assert history.loss[-1] < 0.5 * history.loss[0]
-    objective = objectives.objective_for(data)
-    best = (min if objective.metric == "MAE" else max)(history.validation)
-    assert training.evaluate(model, training.part_batches(spec, data, 1, CPU), objective)[0] == best
+    best = (min if model.objective.metric == "MAE" else max)(history.validation)
+    assert model.evaluate(model.part_batches(data, 1, CPU))[0] == best
 
 
 def test_patience_and_convergence():
@@ -60,52 +51,9 @@ def test_the_shortcuts_change_no_output():
     whole = toy_graphs(size=400)
     whole = replace(whole, part=np.where(np.arange(400) < 3, TRAIN, TEST).astype(np.int8))
     model = initial_model(SPEC, whole, CPU).eval()
-    (small,) = training.part_batches(SPEC, replace(whole, x=sparse.csr_array(whole.x)), TRAIN, CPU)
+    (small,) = model.part_batches(replace(whole, x=sparse.csr_array(whole.x)), TRAIN, CPU)
     assert small.adjacency.num_targets < 200
     assert_close(model(small), model(to_batch(whole, TRAIN, CPU)))
-
-
-def assert_same_step(spec, data, staged):
-    model, steps = initial_model(spec, data, CPU), []
-    for batch in (to_batch(data, TRAIN, CPU), staged):
-        out = model(batch)
-        loss = objectives.objective_for(data).loss(out, batch.y)
-        steps.append(
-            [out, batch.y, *torch.autograd.grad(loss, model.parameters(), allow_unused=True)]
-        )
-    assert_close(*steps)
-
-
-@pytest.mark.parametrize("score", SCORES)
-def test_leaving_out_nodes_that_no_label_needs_changes_no_output_or_gradient(score):
-    data = toy_graphs("multilabel", 2, 300)
-    data = replace(data, part=np.where(np.arange(600) % 100, TEST, TRAIN).astype(np.int8))
-    spec = replace(SPEC, score=score, dropout=0)
-    (staged,) = training.part_batches(spec, data, TRAIN, CPU)
-    assert staged.adjacency[-1].num_targets == 6
-    assert_same_step(spec, data, staged)
-
-
-@pytest.mark.parametrize("score", SCORES)
-def test_sharing_equal_atoms_changes_no_output_or_gradient(score):
-    data = molecules_of(*["CCO", "CC(C)O", "c1ccccc1C", "C", "[Na+].[Cl-]", "CCCCCCCN"] * 2)
-    spec = replace(SPEC, score=score, heads=(2, 3, 2), dropout=0, batch_size=32)
-    (staged,) = training.part_batches(spec, data, TRAIN, CPU)
-    assert staged.members.source.max() < data.num_nodes / 2
-    assert_same_step(spec, data, staged)
-
-
-def test_atoms_differ_once_a_layer_reaches_the_end_of_their_chain():
-    octane = molecules_of("CCCCCCCC")
-    states = [
-        staged_batch(octane, TRAIN, depth, CPU).members.source.tolist() for depth in (1, 2, 3)
-    ]
-    assert states == [[0, 1, 2, 2, 2, 2, 1, 0], *[[0, 1, 2, 3, 3, 2, 1, 0]] * 2]
-
-
-def test_dropout_keeps_equal_atoms_apart():
-    (batch,) = training.part_batches(replace(SPEC, batch_size=32), molecules_of("CC"), TRAIN, CPU)
-    assert batch.members.source.tolist() == [0, 1]
 
 
 def test_a_molecule_gets_the_same_output_in_any_batch():
@@ -122,9 +70,9 @@ def test_objectives():
     logits, y = torch.randn(30, 5), torch.randint(2, (30, 5)).float()
     assert scoring.micro_f1(logits, y) == pytest.approx(f1_score(y, logits > 0, average="micro"))
     cut = f1_score(y, logits > 0.5, average="micro")
-    assert objectives.objective_for(toy_graphs("multilabel"), replace(SPEC, logit_cut=0.5)).score(
-        logits, y
-    ) == pytest.approx(cut)
+    assert initial_model(
+        replace(SPEC, logit_cut=0.5), toy_graphs("multilabel"), CPU
+    ).objective.score(logits, y) == pytest.approx(cut)
     assert scoring.mean_auc(logits.round(), y) == pytest.approx(roc_auc_score(y, logits.round()))
 
 
@@ -189,8 +137,8 @@ def test_test_labels_reach_neither_the_teacher_nor_the_edges_nor_the_student(dat
     assert seen[0] == seen[2] and seen[1] != seen[3]
 
 
-@pytest.mark.parametrize(("rule", "value", "index"), [("top_k", 1, 0), ("threshold", 0.3, 6)])
-def test_every_baseline_keeps_as_many_edges_as_the_teacher(rule, value, index):
+@pytest.mark.parametrize(("rule", "value"), [("top_k", 1), ("threshold", 0.3)])
+def test_every_baseline_keeps_as_many_edges_as_the_teacher(rule, value):
     data = toy_graphs("multilabel", 3)
     teacher = trained(SPEC, data)
     model = initial_model(SPEC, data, CPU)
@@ -203,8 +151,6 @@ def test_every_baseline_keeps_as_many_edges_as_the_teacher(rule, value, index):
     assert len({each.nnz for each in kept}) == 1
     assert len({each.indices.tobytes() for each in kept}) == len(kept)
     assert all((each > data.adjacency).nnz == 0 for each in kept)
-    student = trained(replace(SPEC, sparsifier=choosers[0]), data, teacher).record
-    assert student.edge_share == pytest.approx(teacher.record["edge_shares"][rule][index], 1e-3)
 
 
 def test_a_student_hears_from_the_neighbours_that_its_teacher_chose():
@@ -230,21 +176,6 @@ def test_without_its_place_in_the_top_k_a_self_loop_leaves_room_for_a_neighbour(
     assert pairs_of(students.apply_rule(students.top_k_neighbours, layers, 1)) == loops | {(2, 0)}
 
 
-@pytest.mark.parametrize("data", [toy_graphs("multilabel", 3), molecules_of("CCO", "CC(C)N")])
-def test_frozen_attention_starts_as_the_gat_and_never_moves(data):
-    spec = replace(SPEC, dropout=0, batch_size=32, frozen_attention=True)
-    frozen, batch = initial_model(spec, data, CPU), to_batch(data, TRAIN, CPU)
-    learned = initial_model(replace(spec, frozen_attention=False), data, CPU)
-    before = frozen(batch)
-    assert_close(before, learned(batch))
-    optimiser = torch.optim.SGD(frozen.parameters(), 0.1)
-    before.square().sum().backward()
-    optimiser.step()
-    assert not torch.allclose(frozen(batch), before)
-    whole = to_batch(data, None, CPU)
-    assert_close(*([att.weights for att in model.attention(whole)] for model in (frozen, learned)))
-
-
 def test_restoring_brings_back_a_fresh_share_of_the_dropped_edges():
     whole = toy_graphs(size=2000)
     kept = replace(whole, adjacency=undirected(np.empty((0, 2)), 2000))
@@ -259,3 +190,15 @@ def test_only_the_last_epochs_of_a_fine_tune_have_every_edge(whole):
     trainer = training.Trainer(replace(SPEC, fine_tune=2), kept, CPU, whole)
     edges = [next(trainer.batches(epoch=epoch)).adjacency for epoch in (1, 10, 11, 12)]
     assert [len(each.source) > 40 for each in edges] == [False, False, True, True]
+
+
+def test_no_constant_guess_beats_the_best_one():
+    data = toy_graphs("multilabel", size=600)
+    drawn = np.random.default_rng(1).random((600, 6)) < [0.9, 0.1, 0.5, 0.3, 0.05, 0.4]
+    data = replace(data, y=drawn.astype(np.float32))
+    y = data.y[data.part == TRAIN]
+
+    def f1(guess):
+        return f1_score(y, np.tile(guess, (len(y), 1)), average="micro")
+
+    assert f1(objectives.blind(data).numpy() > 0) == max(map(f1, product((0, 1), repeat=6)))

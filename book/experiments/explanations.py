@@ -7,24 +7,22 @@ from typing import Any
 import pandas as pd
 import torch
 
+import attncore
 from attncore.data.batches import to_batch
 from attncore.data.graphs import TEST, Graphs
-from attncore.probing.explanation import agreement, faithfulness
+from attncore.training.gnns import GATModel
 from attncore.training.loop import fit
-from attncore.training.models import Model
-from attncore.training.objectives import objective_for
-from attncore.training.spec import Spec
 
 OTHER_SEED = 1000  # added to a run's seed for its rerun, so that no two pairs share a model
 
 
-def explain(spec: Spec, model: Model, graphs: Graphs, device: torch.device) -> dict[str, Any]:
+def explain(model: GATModel, graphs: Graphs, device: torch.device) -> dict[str, Any]:
     """Both, on the test graphs. The rerun has the same data and split, and is trained here."""
     batch = to_batch(graphs.select(graphs.holding(TEST)), TEST, device)
-    loss = objective_for(graphs).loss
-    removals = faithfulness(model, lambda each: loss(each(batch), batch.y))
-    other, _ = fit(replace(spec, seed=spec.seed + OTHER_SEED), graphs, device)
-    alike = agreement([model.attention(batch), other.attention(batch)])
+    loss = model.objective.loss
+    removals = attncore.faithfulness(model, lambda each: loss(each(batch), batch.y))
+    other, _ = fit(replace(model.spec, seed=model.spec.seed + OTHER_SEED), graphs, device)
+    alike = attncore.agreement([model.attention(batch), other.attention(batch)])
     return {
         "loss": round(removals.attrs["baseline"], 6),
         "faithfulness": _rows(removals[["ranking", "share", "value"]]),

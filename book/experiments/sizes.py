@@ -2,31 +2,48 @@
 
 import json
 from contextlib import suppress
+from functools import cache
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from attncore.data import catalog, sampling
+from attncore.data import catalog
 from attncore.data.graphs import TEST, TRAIN, VALIDATION, Graphs
 from attncore.files import write_whole
-from attncore.lab.parameters import Parameters
 from attncore.runs.store import Store, published_dir
+
+from .walks import inductive_walks
 
 _PARTS = {"train": TRAIN, "validation": VALIDATION, "test": TEST}
 _OVERLAP_SEEDS = 10
 
 
-def dataset_sizes(parameters: Parameters, dataset: str) -> dict[str, Any]:
+def dataset_sizes(parameters: Any, dataset: str) -> dict[str, Any]:
     """A dataset's ``task``, ``setting``, ``counts`` and ``walks``: as stored, or counted now."""
     if dataset not in catalog.DATASETS:  # a plug-in may change, so its counts are never kept
         return count(parameters.dataset(dataset))
     own = Store(parameters.store).root
     for root in [own, published_dir()] if parameters.use_published else [own]:
-        with suppress(OSError, ValueError):
-            return json.loads((root / dataset / "statistics.json").read_bytes())
+        if found := _stored(dataset, root):
+            return found
     found = count(catalog.DATASETS[dataset])
     write_whole(own / dataset / "statistics.json", json.dumps(found, indent=1) + "\n")
     return found
+
+
+@cache
+def usual_test_items(dataset: str) -> int | None:
+    """For a record that does not count its own: those of its dataset's usual setting."""
+    if not (found := _stored(dataset, published_dir())):
+        return None
+    return found["counts"]["test graphs" if found["task"] == "graph prediction" else "test nodes"]
+
+
+def _stored(dataset: str, root: Path) -> dict[str, Any] | None:
+    with suppress(OSError, ValueError):
+        return json.loads((root / dataset / "statistics.json").read_bytes())
+    return None
 
 
 def count(dataset: catalog.Dataset) -> dict[str, Any]:
@@ -62,7 +79,7 @@ def _walks(graphs: Graphs) -> dict[str, list[float]]:
     """For each seed of the inductive setting: how its walks overlap, and how many end short."""
     seen, short = [], []
     for seed in range(_OVERLAP_SEEDS):
-        walks, parts = sampling.inductive_walks(graphs, np.random.default_rng(seed))
+        walks, parts = inductive_walks(graphs, np.random.default_rng(seed))
         nodes = np.concatenate([visited for visited, _ in walks])
         sizes = np.array([len(visited) for visited, _ in walks])
         part = np.repeat(parts, sizes)

@@ -8,6 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import torch
 from scipy import sparse
 from torch.multiprocessing.reductions import StorageWeakRef
@@ -15,21 +16,28 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from attncore.data.graphs import TEST, TRAIN, Graphs
-from attncore.training.loop import Trainer, part_batches
-from attncore.training.measure import rounded
-from attncore.training.models import Model, clock
+from attncore.training.base import Run
+from attncore.training.devices import clock
+from attncore.training.loop import Trainer
+from attncore.training.records import Record, rounded
 from attncore.training.spec import Spec
 from attncore.training.students import sparsified
 
 _PREDICTIONS = 5
+_COLUMNS = (
+    *("epoch_seconds_whole", "epoch_seconds_kept", "epoch_seconds_teacher"),
+    *("inference_seconds_whole", "inference_seconds_kept", "inference_seconds_teacher"),
+    *("peak_bytes_whole", "peak_bytes_kept", "peak_bytes_teacher"),
+    *("teacher_seconds", "teacher_bytes", "edge_bytes_whole", "edge_bytes_kept", "feature_bytes"),
+    *("epochs", "device", "processor"),
+)
 
 
-def measure_costs(
-    spec: Spec, graphs: dict[str, Graphs], teacher: Model, device: torch.device
-) -> dict[str, Any]:
-    """A record's ``costs``. ``graphs`` has ``whole``, ``kept``, and what the ``teacher`` reads."""
-    assert spec.teacher
-    whole = graphs["whole"]
+def measure_costs(spec: Spec, run: Run) -> dict[str, Any]:
+    """A student's record's ``costs``."""
+    assert spec.teacher and run.teacher
+    whole, device, (teacher, seen) = run.whole, run.device, run.teacher
+    graphs = {"whole": whole, "kept": run.kept, "teacher": seen}
     specs = {"whole": replace(spec, restore=0.0), "kept": spec, "teacher": spec.teacher}
     peaks = {who: _training_peak(specs[who], graphs[who], device, whole) for who in specs}
     trainers = {who: Trainer(specs[who], graphs[who], device, whole) for who in specs}
@@ -43,7 +51,7 @@ def measure_costs(
             if who == "teacher":
                 yield sparsified(graphs[who].select(test), spec, teacher, device)
             else:
-                yield [model(batch) for batch in part_batches(spec, graphs[who], TEST, device)]
+                yield [model(batch) for batch in model.part_batches(graphs[who], TEST, device)]
 
     with torch.no_grad():
         inference = in_turns({who: predict(who) for who in specs}, device)
@@ -87,6 +95,28 @@ def peak_bytes(work: Callable[[], object]) -> int:
     with Watch():
         work()
     return max(totals)
+
+
+def frame(study: Any) -> pd.DataFrame:
+    """Times and sizes, for each student on its teacher's edges that measured them."""
+    return study.frame(lambda record: _rows(record, study.store), *_COLUMNS)
+
+
+def _rows(record: Record, store: Any) -> Iterator[dict[str, Any]]:
+    teacher = store.get(record.spec.teacher) if record.spec.teacher else None
+    if not (measured := record.fields.get("costs")) or not teacher:
+        return
+    row = pd.json_normalize(measured, sep="_").iloc[0].to_dict()
+    # The teacher's epochs at the pace measured beside the student, so on one machine.
+    training = teacher["training"]["last_epoch"] * row["epoch_seconds_teacher"]
+    yield row | {
+        "teacher_seconds": training + record["teacher"]["sparsify_seconds"],
+        "teacher_bytes": 4 * teacher["parameters"],
+        **{f"edge_bytes_{who}": 16 * edges["fit"] for who, edges in record["edges"].items()},
+        "epochs": record["training"]["last_epoch"],
+        "device": record["device"],
+        "processor": record.fields.get("processor", ""),
+    }
 
 
 def _training(trainer: Trainer, epochs: int) -> Iterator[object]:

@@ -9,10 +9,12 @@ from support import (
     toy_graphs,
 )
 
+from attncore.book_code import experiments
 from attncore.lab import definitions
-from attncore.training import costs
 from attncore.training.run import run
 from attncore.training.spec import Sparsifier, Spec
+
+costs = experiments().costs
 
 
 def paced(kept, teacher=10, **more):

@@ -11,7 +11,9 @@ from attncore.data.batches import in_groups, to_batch
 from attncore.data.graphs import TEST, TRAIN, VALIDATION, Array, Graphs
 from attncore.metrics import METRICS, Metric
 from attncore.sparsify import ranked_edges
-from attncore.training.models import Model
+from attncore.training.gnns import GATModel
+from attncore.training.plugins import entries
+from attncore.training.records import rounded
 
 TOP_K = (1, 2, 3, 4, 5, 6, 7, 8)  # the grids of the paper's Figure 5
 THRESHOLDS = (0.9, 0.8, 0.7, 0.6, 0.5, 0.4, 0.3, 0.2, 0.1, 0.05, 0.03, 0.01, 0.005)
@@ -22,8 +24,27 @@ _BY_DEGREE = ("discrepancy_uniform", "max_pairwise_difference")
 _EXAMPLE_DEGREE, _EXAMPLE_ATOMS = 9, 20
 
 
+def measured(model: GATModel, graphs: Graphs, device: torch.device) -> dict[str, Any]:
+    """A record's ``attention``; and for a GAT on whole graphs, ``edge_shares`` and ``example``."""
+    spec, per_graph = model.spec, model.spec.setting == "meta"
+    metrics = entries("metric", METRICS, spec.plugins)
+    attention = {
+        "degree_counts": degree_counts(graphs).tolist(),
+        "trained": summarise(metrics, model, graphs, device, per_graph),
+    }
+    if spec.sparsifier or spec.score == "uniform":
+        return {"attention": attention}
+    untrained = model.initial(spec, graphs, device)
+    attention["untrained"] = summarise(metrics, untrained, graphs, device, per_graph)
+    fields = {"attention": attention, "edge_shares": edge_shares(model, graphs, device)}
+    drawable = graphs.smiles is not None or not graphs.graph_level
+    if spec.seed == 0 and drawable and not per_graph:
+        fields["example"] = example(model, graphs, device)
+    return fields
+
+
 def attention_in(
-    model: Model, graphs: Graphs, chosen: Array, device: torch.device
+    model: GATModel, graphs: Graphs, chosen: Array, device: torch.device
 ) -> Iterator[list[Attention]]:
     """The layers' attention on the ``chosen`` graphs, a batch at a time."""
     for group in in_groups(graphs, chosen, nodes=4000):
@@ -31,7 +52,11 @@ def attention_in(
 
 
 def summarise(
-    measures: dict[str, Metric], model: Model, graphs: Graphs, device: torch.device, per_graph: bool
+    measures: dict[str, Metric],
+    model: GATModel,
+    graphs: Graphs,
+    device: torch.device,
+    per_graph: bool,
 ) -> list[dict[str, Any]]:
     """Per layer: each metric's mean over all nodes for each head, and some by degree or graph.
 
@@ -66,7 +91,7 @@ def degree_counts(graphs: Graphs) -> Array:
     return np.bincount(_bins(graphs), minlength=len(DEGREE_BINS))
 
 
-def edge_shares(model: Model, graphs: Graphs, device: torch.device) -> dict[str, Any]:
+def edge_shares(model: GATModel, graphs: Graphs, device: torch.device) -> dict[str, Any]:
     """The share of the training and validation graphs' edges that each k and threshold keeps."""
     kept, total = np.zeros(len(TOP_K) + len(THRESHOLDS)), 0
     for layers in attention_in(model, graphs, graphs.holding(TRAIN, VALIDATION), device):
@@ -79,7 +104,7 @@ def edge_shares(model: Model, graphs: Graphs, device: torch.device) -> dict[str,
     return {"top_k": shares[: len(TOP_K)], "threshold": shares[len(TOP_K) :]}
 
 
-def example(model: Model, graphs: Graphs, device: torch.device) -> dict[str, Any]:
+def example(model: GATModel, graphs: Graphs, device: torch.device) -> dict[str, Any]:
     """Attention for a drawing, chosen without looking at it.
 
     That is the first test molecule nearest to 20 atoms, or the first test node nearest to 8
@@ -111,13 +136,6 @@ def example(model: Model, graphs: Graphs, device: torch.device) -> dict[str, Any
         "agreement": rounded(agreement, 2),
         "weights": [rounded(att.weights[incoming].T.cpu().numpy(), 3) for att in layers],
     }
-
-
-def rounded(values: Any, digits: int = 4) -> Any:
-    """Numbers, in nested lists, cut to ``digits`` significant figures."""
-    if np.ndim(values):
-        return [rounded(value, digits) for value in values]
-    return float(f"{float(values):.{digits}g}")
 
 
 def _bins(graphs: Graphs) -> Array:

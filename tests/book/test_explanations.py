@@ -1,12 +1,9 @@
 from dataclasses import replace
 
 import pytest
-import torch
 from support import toy_graphs
 
-from attncore import uniform
-from attncore.training import explanations
-from attncore.training.models import Model
+from attncore.book_code import experiments
 from attncore.training.run import run
 from attncore.training.spec import Spec
 
@@ -23,16 +20,5 @@ def test_explaining_a_run_leaves_its_model_alone_and_trains_another_seed(data, m
     rankings = {row["ranking"] for row in found["explanation"]["faithfulness"]}
     assert rankings == {"attention", "gradient", "random"}
     assert all(row["correlation"] < 0.95 for row in found["explanation"]["agreement"])
-    monkeypatch.setattr(explanations, "OTHER_SEED", 0)
+    monkeypatch.setattr(experiments().explanations, "OTHER_SEED", 0)
     assert [row["correlation"] for row in record(SPEC)["explanation"]["agreement"]] == [1, 1]
-
-
-@pytest.mark.parametrize("score", ["concat", "general", "dot", "gatv2"])
-def test_the_copy_that_a_record_scores_as_uniform_is_uniform(score):
-    torch.manual_seed(0)
-    model = Model(replace(SPEC, score=score), toy_graphs())
-    graph = torch.randn(9, 5), torch.randint(9, (2, 40))
-    with uniform(model):
-        expected = model(*graph)
-    torch.testing.assert_close(model.made_uniform()(*graph), expected)
-    assert not torch.allclose(model(*graph), expected)

@@ -1,17 +1,16 @@
 from dataclasses import replace
-from itertools import product
 
 import numpy as np
 import pytest
 import torch
-from sklearn.metrics import f1_score
 from support import toy_graphs
 
-from attncore.data import sampling
-from attncore.data.graphs import TEST, TRAIN, UNSEEN_TEST
-from attncore.training import guesses
+from attncore.book_code import experiments
+from attncore.data.graphs import TEST, TRAIN, VALIDATION, undirected
 from attncore.training.run import run
 from attncore.training.spec import Spec
+
+genes, guesses = experiments().genes, experiments().guesses
 
 
 def tissues():
@@ -27,24 +26,13 @@ def test_the_lookup_equals_a_dense_reference():
     parts = [data.x, mean @ data.x, mean @ mean @ data.x]
     x = np.hstack([part / np.linalg.norm(part, axis=1, keepdims=True) for part in parts])
     nearest = (x[data.part == TEST] @ x[data.part == TRAIN].T).argmax(1)
-    found = guesses.look_up(data, data, TEST, hops=2).argmax(1)
+    found = guesses.Lookup(Spec("", ""), data).logits(data, data, TEST, 2).argmax(1)
     assert found.tolist() == data.y[data.part == TRAIN][nearest].tolist()
-
-
-def test_no_constant_guess_beats_the_best_one():
-    data = tissues()
-    data.y[:] = np.random.default_rng(1).random(data.y.shape) < [0.9, 0.1, 0.5, 0.3, 0.05, 0.4]
-    y = data.y[data.part == TRAIN]
-
-    def f1(guess):
-        return f1_score(y, np.tile(guess, (len(y), 1)), average="micro")
-
-    assert f1(guesses.best_constant(data).numpy() > 0) == max(map(f1, product((0, 1), repeat=6)))
 
 
 @pytest.mark.parametrize("model", ["lookup", "gat"])
 def test_random_labels_are_recalled_on_seen_genes_and_never_on_unseen_ones(model):
-    data = sampling.without_genes(tissues(), 0.2, np.random.default_rng(0))
+    data = genes.held_out(tissues(), 0)
     spec = Spec(
         "toy",
         "unseen_genes",
@@ -60,7 +48,8 @@ def test_random_labels_are_recalled_on_seen_genes_and_never_on_unseen_ones(model
     assert (seen["nodes"], unseen["nodes"]) == (160, 40) and seen["f1"] == record["scores"]["test"]
     assert seen["auc"] > 0.95 and unseen["auc"] == pytest.approx(0.5, abs=0.12)
     flipped = replace(
-        data, y=np.where(np.isin(data.part, (-1, 3, UNSEEN_TEST))[:, None], 1 - data.y, data.y)
+        data,
+        y=np.where(np.isin(data.part, (-1, 3, genes.UNSEEN_TEST))[:, None], 1 - data.y, data.y),
     )
     again = run(spec, "cpu", data=flipped, resume=False).record
     assert (again["weights"], again["scores"]) == (record["weights"], record["scores"])
@@ -74,3 +63,14 @@ def test_the_lookup_chooses_its_hops_on_validation():
     )
     assert first["lookup"] == second["lookup"] and first["scores"] != second["scores"]
     assert first["lookup"]["hops"] == np.argmax(first["lookup"]["validation"])
+
+
+def test_a_vote_reads_only_training_labels():
+    star = undirected([(0, 1), (0, 2), (0, 3)], 5)
+    y, part = (
+        np.array([[0], [1], [1], [1], [0]], "f"),
+        np.array([TEST, TRAIN, TRAIN, VALIDATION, TRAIN]),
+    )
+    graphs = replace(toy_graphs("multilabel", size=5), adjacency=star, y=y, part=part)
+    votes = guesses.Vote(Spec("", ""), graphs).logits(graphs, graphs, TEST, 3).sigmoid()
+    assert votes[0].item() == pytest.approx((2 + 3 * 2 / 3) / (2 + 3))
