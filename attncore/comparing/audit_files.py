@@ -26,7 +26,7 @@ def write(
 ) -> None:
     """Write ``FILES``. Molecules have no file of edges."""
     report, summary_file, edges_file = (folder / name for name in FILES)
-    graphs, ids = catalog.load(dataset), dataset.names["items"]
+    graphs, ids = dataset.read(), dataset.names["items"]
     classes = np.where(graphs.part == UNUSED, -1, graphs.y.ravel().astype(int))
     seen = audit(sparse.attention).focus(
         labels=classes if dataset.names["classes"] and ids else None
@@ -50,7 +50,7 @@ def edges_csv(ids: list[str], edges: Array) -> bytes:
 
 
 def _summary(dataset: catalog.Dataset, result: Comparison, sparse: Sparsified) -> dict[str, Any]:
-    graphs, headline, classes = catalog.load(dataset), result.headline(), dataset.names["classes"]
+    graphs, headline, classes = dataset.read(), result.headline(), dataset.names["classes"]
     scores = {name: runs["test"] for name, runs in result.runs.groupby("model", sort=False)}
     scores |= {"blind": result.runs.groupby("split")["blind"].max(), **sparse.scores}
     level = "graph" if graphs.graph_level else "node"

@@ -29,7 +29,7 @@ def audit(
     example: Annotated[bool, Option("--example", help="Use a small generated graph.")] = False,
     label: Annotated[str | None, _data("The column to predict, or its number.", "COLUMN")] = None,
     group: Annotated[str | None, _data("A column whose equal rows share a fold.", "COLUMN")] = None,
-    task: Annotated[str | None, _reading("classification or regression.", "TASK")] = None,
+    task: Annotated[str, _reading("classification or regression.", "TASK")] = "auto",
     format: Annotated[list[str] | None, _reading("An extension, such as xlsx.", "EXT")] = None,
     encoding: Annotated[str | None, _reading("Of the text, such as cp1251.", "NAME")] = None,
     delimiter: Annotated[list[str] | None, _reading("A character, tab or space.", "C")] = None,
@@ -78,7 +78,7 @@ def audit(
     from attncore.data.own.load import read
     from attncore.data.own.options import Options, as_flags
     from attncore.files import check_output, check_unclaimed, deliver, scratch_folder
-    from attncore.training.models import choose_device
+    from attncore.training.devices import choose_device
 
     choose_device(device)
     for path in filter(None, (edges, nodes, smiles)):
@@ -91,7 +91,7 @@ def audit(
             edges, nodes = (out / p.relative_to(made) for p in write_example(made / "example"))
             deliver(made, out)
     keywords = {each.name: flags[each.name] for each in fields(Options)}
-    keywords["label"] = label or LABEL
+    keywords |= {"label": label or LABEL, "task": None if task == "auto" else task}
     try:
         data = read(smiles or nodes, edges, **keywords)
         dataset = entrance.dataset((data[0] if isinstance(data, list) else data).label_name, data)
@@ -99,7 +99,7 @@ def audit(
         raise UserError(as_flags(str(error))) from error
     dataset = replace(dataset, notes=list(map(as_flags, dataset.notes)))
     check_output(out)
-    space, own = small_space(catalog.load(dataset)), models and ",".join(models)
+    space, own = small_space(dataset.read()), models and ",".join(models)
     shared: dict[str, Any] = {"splits": seeds, "device": device, "jobs": jobs}
     shared["epochs"] = epochs or space.epochs
     result = compare(

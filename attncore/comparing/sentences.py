@@ -137,15 +137,15 @@ def _to_settle(result: Any, found: Any) -> str:
     margin, size = result.margin_over(found.rival), abs(found.gain)
     room = size if size > margin else margin - size  # the half-width that would decide
     allowed = (room / _REACH) ** 2
-    if allowed > spread.items:
-        times = max(spread.runs / (allowed - spread.items), 2)
+    if allowed > spread.item_variance:
+        times = max(spread.run_variance / (allowed - spread.item_variance), 2)
         needed = FOLDS * math.ceil(times * runs / FOLDS)
         if needed <= _MOST_RUNS:
             return (
                 "Much of the doubt is the luck of training, so more runs should settle it: "
                 f"{_call(result, splits=needed)}."
             )
-    factor = math.ceil(spread.items / allowed) if allowed else math.inf
+    factor = math.ceil(spread.item_variance / allowed) if allowed else math.inf
     labels = f"about {max(factor, 2)} times" if factor <= 100 else "over 100 times"
     reach = float(f"{1.05 * max(abs(found.low), abs(found.high)):.2g}")
     return (

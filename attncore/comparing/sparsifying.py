@@ -54,7 +54,7 @@ def sparsified(
 
     It keeps ``k`` places at each node, or else a ``share`` of the user's own edges.
     """
-    graphs, unit = _for_a_gat(catalog.load(dataset))
+    graphs, unit = _for_a_gat(dataset.read())
     recipe: dict[str, Any] = _ON_MOLECULES if graphs.graph_level else _ON_NETWORKS
     recipe = recipe | {"epochs": epochs, "patience": _PATIENCE, "metric": metric}
     rule, value = ("top_k", k) if k else ("top_share", share or 0.0)

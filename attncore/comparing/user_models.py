@@ -18,8 +18,8 @@ from attncore.errors import UserError
 from attncore.nn.arms import ARMS
 from attncore.probing.watch import watch
 from attncore.training.bring import bring
-from attncore.training.entrants import Entrant, Factory, sizes_taken
-from attncore.training.models import isolated
+from attncore.training.compared import Factory, OwnModel, sizes_taken
+from attncore.training.devices import isolated
 from attncore.training.plugins import Plugin
 from attncore.training.spec import Spec
 
@@ -56,7 +56,7 @@ def contenders_from(models: Any, graphs: Graphs) -> Iterator[Contender]:
                 plugin.entry, sample
             ):
                 raise UserError(f"the model {label} cannot be used: {fault}")
-            with watch(model := Entrant(_TRIAL, sample, plugin.entry).eval()) as seen:
+            with watch(model := OwnModel(_TRIAL, sample, plugin.entry).eval()) as seen:
                 model(_batch(sample))
         attends = bool(seen.layers) or (None if seen.unread else False)
         meaning = "yours, with attention" if attends else "yours"
@@ -88,7 +88,7 @@ def _batch(sample: Graphs) -> Batch:
 def _outputs(sample: Graphs, factory: Factory) -> Tensor:
     """What a new model gives for the sample, which shows whether its code has changed."""
     try:
-        out = Entrant(_TRIAL, sample, factory).eval()(_batch(sample))
+        out = OwnModel(_TRIAL, sample, factory).eval()(_batch(sample))
     except (RuntimeError, IndexError) as error:
         if not re.search(r"\b(long|int|LongTensor)\b", str(error), re.IGNORECASE):
             raise
@@ -102,7 +102,7 @@ def _outputs(sample: Graphs, factory: Factory) -> Tensor:
 def _shared_weights(factory: Factory, sample: Graphs) -> str:
     """A complaint if two models share weights, which may then have seen the test labels."""
     with mock.patch("torch.manual_seed"):  # which tutorials call in `__init__`
-        first, second = (Entrant(_TRIAL, sample, factory).network for _ in range(2))
+        first, second = (OwnModel(_TRIAL, sample, factory).network for _ in range(2))
     for (name, a), b in zip(first.named_parameters(), second.parameters(), strict=False):
         drawn = a.requires_grad and a.dim() > 1 and len(a.unique()) > 3  # no zeros, no identity
         if first is second or (drawn and a.equal(b)):
@@ -117,7 +117,7 @@ def _shared_weights(factory: Factory, sample: Graphs) -> str:
 @torch.no_grad()
 def _probabilities(factory: Factory, sample: Graphs) -> str:
     """A complaint if a model's outputs stay in the range of a probability, whatever its weights."""
-    model, batch, found = Entrant(_TRIAL, sample, factory).eval(), _batch(sample), []
+    model, batch, found = OwnModel(_TRIAL, sample, factory).eval(), _batch(sample), []
     model.centre.zero_()
     model.spread.fill_(1)
     for _ in range(12):

@@ -14,7 +14,7 @@ from attncore.data.graphs import TEST, TRAIN, VALIDATION, Graphs
 from attncore.errors import UserError
 from attncore.scoring import direction
 from attncore.training.base import Model, Run
-from attncore.training.guesses import describe
+from attncore.comparing.leakage import describe
 from attncore.training.objectives import blind, other_scores
 from attncore.training.records import rounded
 
