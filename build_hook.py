@@ -1,5 +1,6 @@
 """Put the book's sources and published records into wheels, but not into editable installs."""
 
+import re
 from pathlib import Path
 from typing import Any
 
@@ -16,5 +17,7 @@ class BookHook(BuildHookInterface):
             root = Path(self.root)
             for path in [*(root / name for name in _TOP.split()), *(root / "book").rglob("*")]:
                 name = path.relative_to(root).as_posix()
-                if path.is_file() and "/." not in name:  # not locks or Jupyter's checkpoints
+                if path.is_file() and not re.search(
+                    r"/(\.|__pycache__)", name
+                ):  # no locks or caches
                     build_data["force_include"][name] = f"attncore/_site/{name}"

@@ -266,7 +266,7 @@ def check(
 ) -> int:
     """Say what is installed, compare the device with the CPU, and time a step beside PyG."""
     from attncore.runs import check
-    from attncore.training.models import choose_device
+    from attncore.training.devices import choose_device
 
     return int(not check.check(choose_device(device or "auto"), width, typer.echo))
 

@@ -16,7 +16,7 @@ from attncore.errors import UserError
 @pytest.mark.data
 def test_no_gene_lies_in_two_parts_and_each_is_tested_once():
     dataset, tested = catalog.DATASETS["ppi_unseen_genes"], 0
-    gene = sampling.genes(catalog.load(dataset))
+    gene = sampling.genes(dataset.read())
     for split in range(5):
         part = dataset.in_setting(dataset.usual, split).part
         assert len(np.unique(3 * gene + part)) == gene.max() + 1 == 4034
@@ -47,7 +47,7 @@ def test_scores_equal_scikit_learns():
     [("esol", (1128, 14991, 15428)), ("tolokers", (1, 11758, 519000))],
 )
 def test_published_counts(name, counts):
-    graphs = catalog.load(catalog.DATASETS[name]).without_loops()
+    graphs = catalog.DATASETS[name].read().without_loops()
     assert (graphs.num_graphs, graphs.num_nodes, graphs.adjacency.nnz // 2) == counts
     assert graphs.edge_attr is None or (graphs.edge_attr[:, :4].sum(1) == 1).all()
 

@@ -73,7 +73,7 @@ def audit(
     from attncore.comparing.compare import compare
     from attncore.comparing.recipes import SMALL_ARMS, small_space
     from attncore.comparing.sparsifying import sparsified
-    from attncore.data import catalog, entrance
+    from attncore.data import entrance
     from attncore.data.own.example import LABEL, write_example
     from attncore.data.own.load import read
     from attncore.data.own.options import Options, as_flags

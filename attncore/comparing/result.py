@@ -15,7 +15,7 @@ from attncore.errors import UserError, one_of
 from attncore.intervals import Interval, interval
 from attncore.scoring import direction
 from attncore.training.by_item import tested_in
-from attncore.training.entrants import SIZES
+from attncore.training.compared import SIZES
 from attncore.training.plugins import Plugin
 from attncore.training.records import Record
 

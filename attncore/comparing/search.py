@@ -16,7 +16,7 @@ from attncore.errors import UserError, one_of
 from attncore.nn.arms import ARMS, HEADS
 from attncore.runs.store import Store
 from attncore.scoring import direction, metrics_of
-from attncore.training.bring import bring
+from attncore.training.loading import load_plugin
 from attncore.training.plugins import Plugin
 from attncore.training.records import Record
 from attncore.training.run import dataset_of
@@ -160,7 +160,7 @@ def search_for(
 
 def data_spec(data: Any, hints: Hints | None = None) -> Spec:
     """A spec that names the data, in the setting in which models are compared."""
-    brought = bring("dataset", data, hints=hints)
+    brought = load_plugin("dataset", data, hints=hints)
     own = (brought,) if isinstance(brought, Plugin) else ()
     if not own and hints and any(each is not None for each in vars(hints).values()):
         raise UserError(f"{brought} is built in, and is read one way; pass datasets.load() instead")

@@ -17,9 +17,9 @@ from attncore.data.graphs import TRAIN, Graphs
 from attncore.errors import UserError
 from attncore.nn.arms import ARMS
 from attncore.probing.watch import watch
-from attncore.training.bring import bring
 from attncore.training.compared import Factory, OwnModel, sizes_taken
 from attncore.training.devices import isolated
+from attncore.training.loading import load_plugin
 from attncore.training.plugins import Plugin
 from attncore.training.spec import Spec
 
@@ -49,7 +49,7 @@ def contenders_from(models: Any, graphs: Graphs) -> Iterator[Contender]:
             raise UserError(f"another model is called {clash.pop()}; give yours another label")
         taken |= {str(label), f"{label} twin"}
         name = "-".join(re.findall(r"[A-Za-z0-9]+", str(label)))[:64] or "own"  # for a file's name
-        plugin = bring("model", factory, name, probe=partial(_outputs, sample))
+        plugin = load_plugin("model", factory, name, case=partial(_outputs, sample))
         assert isinstance(plugin, Plugin)
         with isolated(_CPU):
             if fault := _shared_weights(plugin.entry, sample) or _probabilities(

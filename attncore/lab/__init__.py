@@ -1,6 +1,7 @@
 """Everything that a chapter imports. The guide's page on writing a chapter describes each name."""
 
 from attncore.book_code import experiments
+from attncore.gains import usual_margin
 from attncore.lab.caching import cached
 from attncore.lab.chapters import definitions
 from attncore.lab.claims import MARGIN, Check, claim, effect, spread_ratio

@@ -16,8 +16,8 @@ from attncore.data.catalog import DATASETS, Dataset
 from attncore.errors import UserError, one_of
 from attncore.lab.paper import PROFILES, Budget, Profile, as_sage, family, paper_spec
 from attncore.training import ranges
-from attncore.training.bring import bring
 from attncore.training.devices import choose_device
+from attncore.training.loading import load_plugin
 from attncore.training.plugins import Kind, Plugin, entries
 from attncore.training.ranges import Count
 from attncore.training.spec import Spec
@@ -238,7 +238,7 @@ def parse(values: Mapping[str, Any], defaults: Mapping[str, Any] = SHARED) -> Pa
     plugins: list[Plugin] = []
     for name in (name for name in _KINDS if name in given):
         found = list(
-            dict.fromkeys(bring(_KINDS[name], *item) for item in _items(name, given[name]))
+            dict.fromkeys(load_plugin(_KINDS[name], *item) for item in _items(name, given[name]))
         )
         plugins += [each for each in found if isinstance(each, Plugin)]
         given[name] = [each.name if isinstance(each, Plugin) else each for each in found]

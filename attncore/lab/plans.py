@@ -7,7 +7,7 @@ from typing import Any
 from attncore.data.catalog import DATASETS
 from attncore.errors import UserError
 from attncore.lab.parameters import Parameters
-from attncore.training.bring import try_sparsifier
+from attncore.training.loading import try_sparsifier
 from attncore.training.spec import Sparsifier, Spec
 from attncore.training.students import BASELINES
 

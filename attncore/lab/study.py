@@ -92,26 +92,20 @@ def unpublished(chapter: Chapter, parameters: Parameters, store: Store) -> list[
 
 
 def train(
-    plan: Callable[[], Iterable[Spec]],
+    plan: Callable[[], list[Spec]],
     store: Store,
     parameters: Parameters,
     scheduler: str | None = None,
 ) -> list[str]:
-    """Train what is missing, then plan again, since new records may call for further runs.
+    """Train what a plan lacks, and the runs that their records call for. Returns the failures."""
 
-    Returns a line for each run that failed.
-    """
-    tried: set[str] = set()
-    failures: list[str] = []
-    while specs := [spec for spec in plan() if spec.key not in tried]:
-        missing = runner.missing(specs, store)
-        if missing and not tried:
-            announce(parameters)
-        tried |= {spec.key for spec in specs}
-        failures += runner.train(specs, store, parameters.device, parameters.jobs, scheduler)
-        if not missing:
-            break
-    return failures
+    class Plan(runner.Staged):
+        def specs(self, store: Store) -> list[Spec]:
+            return plan()
+
+    if runner.missing(plan(), store):
+        announce(parameters)
+    return runner.train([], store, parameters.device, parameters.jobs, scheduler, Plan())
 
 
 def announce(parameters: Parameters) -> None:

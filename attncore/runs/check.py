@@ -20,8 +20,8 @@ from attncore.nn import GAT, ops
 from attncore.nn.adjacency import Adjacency
 from attncore.nn.scores import SCORES
 from attncore.runs.workers import cores
-from attncore.training.models import clock, isolated
-from attncore.training.run import processor, versions
+from attncore.training.devices import clock, isolated
+from attncore.training.origin import processor, versions
 
 TOLERANCE = 1e-3  # of the largest value; float32 rounding stays far below it
 PPI_NODES = 2245  # in an average training graph

@@ -16,6 +16,7 @@ from attncore.runs.store import Store
 from attncore.runs.weights import outputs_path, weights_path
 from attncore.runs.workers import ClusterWorkers, Job, LocalWorkers, Workers, reason_for
 from attncore.training import checkpoints
+from attncore.training.models import model_of
 from attncore.training.records import Record
 from attncore.training.run import Outcome
 from attncore.training.spec import Spec
@@ -195,7 +196,7 @@ class _Queue:
     def _save(self, outcome: Outcome) -> None:
         record, spec = outcome.record, outcome.record.spec
         known = self.store.get(spec) is not None
-        may_teach = spec.model == "gat" and not spec.sparsifier and not record.diverged
+        may_teach = model_of(spec).teaches and not spec.sparsifier and not record.diverged
         if may_teach and (spec.key in self.teachers or record["seconds"] > _WORTH_KEEPING):
             state = checkpoints.unpack(outcome.weights) | {"retrained": known}
             if not checkpoints.write(weights_path(spec), state):

@@ -5,12 +5,12 @@ from collections.abc import Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass
 
-from attncore.data import catalog
 from attncore.runs.workers import LocalWorkers, cores
+from attncore.training.models import MODELS
 from attncore.training.plugins import LOADED
 from attncore.training.records import Record
 from attncore.training.run import Outcome, dataset_of
-from attncore.training.spec import NUMERICS, Spec
+from attncore.training.spec import Spec
 
 IDENTICAL, CLOSE, DIFFERS, OTHER_DATA = "identical", "within tolerance", "DIFFERS", "OTHER DATA"
 
@@ -43,8 +43,8 @@ def choose(records: Iterable[Record], count: int, seconds: float, seed: int) -> 
     groups: dict[str, list[Record]] = {}
     for record in by_key.values():
         runs = [record, by_key.get(record.spec.teacher.key)] if record.spec.teacher else [record]
-        current = record["numerics"] == NUMERICS[record.spec.model] and not record.diverged
-        current &= record.spec.model != "block"
+        current = record["numerics"] == record.spec.numerics and not record.diverged
+        current &= record.spec.model in MODELS
         current &= all(plugin in LOADED for plugin in record.spec.all_plugins)
         if current and sum(run["seconds"] if run else float("inf") for run in runs) <= seconds:
             groups.setdefault(record.spec.group, []).append(record)
@@ -60,7 +60,7 @@ def choose(records: Iterable[Record], count: int, seconds: float, seed: int) -> 
 def verify(records: list[Record], device: str = "auto") -> Iterator[Verification]:
     """Train each run afresh, and store nothing. ``auto`` takes its record's kind of device."""
     for dataset in {dataset_of(record.spec) for record in records}:
-        catalog.load(dataset)
+        dataset.read()
     devices = ["cpu" if (device, r["device"]) == ("auto", "cpu") else device for r in records]
     for each in dict.fromkeys(devices):
         with closing(LocalWorkers(1, each, resume=False)) as workers:
@@ -84,7 +84,7 @@ def compare(stored: Record, fresh: Record) -> Verification:
     tight = on_cpus and dataset_of(stored.spec).family == "citation"
     limit = _TIGHT_SCORE if tight else _LOOSER_SCORES.get(stored["metric"], _LOOSE_SCORE)
     pairs = {f"test {stored['metric']}": (fresh["scores"]["test"], stored["scores"]["test"], limit)}
-    if stored.spec.model == "gat":
+    if "attention" in stored.fields:
         limit = _TIGHT_RATIO * stored.discrepancy + 1e-6 if tight else _LOOSE_DISCREPANCY
         pairs["discrepancy"] = fresh.discrepancy, stored.discrepancy, limit
     if stored.spec.sparsifier:

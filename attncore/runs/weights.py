@@ -10,7 +10,8 @@ from attncore.data.graphs import Graphs
 from attncore.files import cache_dir
 from attncore.runs.verify import compare
 from attncore.training import checkpoints
-from attncore.training.models import Model, choose_device, initial_model, isolated
+from attncore.training.devices import choose_device, isolated
+from attncore.training.models import initial_model
 from attncore.training.records import Record
 from attncore.training.run import graphs_for, run, weights_digest
 from attncore.training.spec import Spec
@@ -34,7 +35,7 @@ def outputs(spec: Spec, device: str = "auto") -> torch.Tensor:
     return saved["outputs"]
 
 
-def restore(record: Record, device: str) -> tuple[Model, Graphs, Graphs | None]:
+def restore(record: Record, device: str) -> tuple[Any, Graphs, Graphs | None]:
     """The model on the CPU, its whole graphs, and a student's sparsified ones.
 
     It says on standard error whether the weights are the record's own, or how close they come.
@@ -55,7 +56,7 @@ def restore(record: Record, device: str) -> tuple[Model, Graphs, Graphs | None]:
     return _loaded(spec, graphs, saved), graphs, kept
 
 
-def trained(spec: Spec, graphs: Graphs, device: str) -> Model:
+def trained(spec: Spec, graphs: Graphs, device: str) -> Any:
     """A run's model, on the CPU. It is trained again on ``device`` if the cache lacks it."""
     return _loaded(spec, graphs, _saved(spec, device))
 
@@ -72,7 +73,7 @@ def _saved(spec: Spec, device: str) -> dict[str, Any]:
     return saved
 
 
-def _loaded(spec: Spec, graphs: Graphs, saved: dict[str, Any]) -> Model:
+def _loaded(spec: Spec, graphs: Graphs, saved: dict[str, Any]) -> Any:
     with isolated(cpu := torch.device("cpu")):
         model = initial_model(spec, graphs, cpu)
     model.load_state_dict(saved["state"])

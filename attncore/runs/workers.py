@@ -17,7 +17,8 @@ from attncore.data import catalog
 from attncore.errors import UserError, one_of, require
 from attncore.training import plugins
 from attncore.training.checkpoints import Checkpoint
-from attncore.training.models import DEVICES, choose_device, least_bytes
+from attncore.training.devices import DEVICES, choose_device
+from attncore.training.models import least_bytes
 from attncore.training.run import Outcome, dataset_of, run
 from attncore.training.spec import Spec
 
@@ -76,7 +77,7 @@ class LocalWorkers:
         memory = psutil.virtual_memory().total
         groups = {spec.group: spec for spec in new if spec.group not in self._fitting}
         for spec in sorted(groups.values(), key=lambda spec: spec.dataset):
-            if (needed := least_bytes(spec, catalog.load(dataset_of(spec)))) > memory:
+            if (needed := least_bytes(spec, dataset_of(spec).read())) > memory:
                 raise UserError(
                     f"{spec} needs at least {needed / 1e9:,.0f} GB of memory, and this machine has "
                     f"{memory / 1e9:,.0f} GB; lower width, heads or layers"

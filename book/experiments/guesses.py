@@ -10,11 +10,11 @@ from scipy import special
 from torch import Tensor
 from torch.nn import functional as F
 
+from attncore.comparing.leakage import describe
 from attncore.data.graphs import TEST, TRAIN, VALIDATION, Graphs
 from attncore.errors import UserError
 from attncore.scoring import direction
 from attncore.training.base import Model, Run
-from attncore.comparing.leakage import describe
 from attncore.training.objectives import blind, other_scores
 from attncore.training.records import rounded
 

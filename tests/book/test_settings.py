@@ -47,7 +47,7 @@ def test_counts_equal_the_papers_and_the_published_ones(dataset, monkeypatch):
 @pytest.mark.data
 @pytest.mark.parametrize("dataset", paper.CITATION)
 def test_uniform_attention_is_as_far_from_gcn_as_the_papers_near_uniform_one(dataset):
-    graphs = catalog.load(DATASETS[dataset])
+    graphs = DATASETS[dataset].read()
     edges = torch.tensor(np.array(graphs.adjacency.nonzero())).flip(0)
     att = Attention(edges, 1 / torch.tensor(graphs.degree)[edges[1], None], graphs.num_nodes)
     expected = paper.quoted("table2", {"measure": "discrepancy_gcn", "dataset": dataset})[0]

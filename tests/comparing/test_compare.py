@@ -23,7 +23,6 @@ from attncore.data.splits import MASKS
 from attncore.errors import UserError
 from attncore.nn.arms import ARMS
 from attncore.training import by_item
-from attncore.training.loop import part_batches
 from attncore.training.models import initial_model
 from attncore.training.run import graphs_for
 from attncore.training.spec import Spec
@@ -198,7 +197,8 @@ def test_training_on_the_labels_surroundings_alone_changes_no_output(arm, backbo
     whole = replace(whole, part=np.where(np.arange(3000) < 3, TRAIN, TEST).astype(np.int8))
     spec = Spec("", "", model="arm", score=arm, backbone=backbone, heads=(4,), width=8)
     graphs = graphs_for(spec, whole)
-    model, (near,) = initial_model(spec, graphs, CPU), part_batches(spec, graphs, TRAIN, CPU)
+    model = initial_model(spec, graphs, CPU)
+    (near,) = model.part_batches(graphs, TRAIN, CPU)
     for parameter in model.parameters():
         nn.init.normal_(parameter, std=0.3)
     assert len(near.x) < 1000

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from attncore.data import catalog, molecules
+from attncore.data import molecules
 from attncore.data.catalog import DATASETS
 from attncore.data.graphs import TEST, TRAIN, VALIDATION
 
@@ -12,20 +12,20 @@ PARTS = (TRAIN, VALIDATION, TEST)
 
 @pytest.mark.data
 def test_ppis_labels():
-    ppi = catalog.load(DATASETS["ppi"])
+    ppi = DATASETS["ppi"].read()
     assert [ppi.y[ppi.part == part].sum() for part in PARTS] == [1_670_496, 232_177, 200_096]
 
 
 @pytest.mark.data
 @pytest.mark.slow
 def test_hivs_labels():
-    assert catalog.load(DATASETS["hiv"]).y.sum() == 1487
+    assert DATASETS["hiv"].read().y.sum() == 1487
 
 
 @pytest.mark.data
 def test_heterophilous_graphs():
     names = "chameleon_filtered", "squirrel_filtered", "actor", "minesweeper"
-    sizes = [catalog.load(DATASETS[name]).num_nodes for name in names]
+    sizes = [DATASETS[name].read().num_nodes for name in names]
     assert sizes == [890, 2223, 7600, 10_000]
     first, second = (DATASETS["actor"].in_setting("transductive", seed).part for seed in (0, 1))
     assert (first != second).any()

@@ -10,7 +10,7 @@ from torch_geometric.transforms import ToSparseTensor
 from attncore.data import entrance, pyg
 from attncore.data.graphs import TEST, TRAIN, UNUSED, VALIDATION
 from attncore.data.splits import MASKS
-from attncore.training.bring import bring
+from attncore.training.loading import load_plugin
 
 NODES = torch.arange(30)
 RING = torch.stack([NODES, (NODES + 1) % 30])
@@ -182,8 +182,8 @@ def test_splits_are_counted_once_and_all_are_in_the_key():
     assert entrance.dataset("mine", ring(NODES % 3)).splits == 5
     assert entrance.dataset("mine", masked(parts=PARTS[[0, 1, 0]])).splits == 2
     other = torch.cat([PARTS[:3], 2 - PARTS[3:]])
-    assert bring("dataset", masked()) == bring("dataset", masked())
-    assert bring("dataset", masked()) != bring("dataset", masked(parts=other))
+    assert load_plugin("dataset", masked()) == load_plugin("dataset", masked())
+    assert load_plugin("dataset", masked()) != load_plugin("dataset", masked(parts=other))
 
 
 def test_graphs_take_their_own_masks_or_their_datasets_indices():

@@ -13,7 +13,7 @@ from attncore.lab.parameters import parse
 from attncore.nn import GATLayer
 from attncore.runs.store import Store
 from attncore.training import plugins
-from attncore.training.bring import bring
+from attncore.training.loading import load_plugin
 
 pytestmark = pytest.mark.usefixtures("own_cache")
 MINE = """
@@ -120,18 +120,18 @@ def test_reading_a_record_needs_no_code(mine, inline, monkeypatch):
     ],
 )
 def test_an_edit_changes_the_key_of_what_it_touches(mine, kind, name, edit, changes):
-    before = bring(kind, f"mine.py:{name}")
+    before = load_plugin(kind, f"mine.py:{name}")
     mine(edit)
-    assert (bring(kind, f"mine.py:{name}") != before) == changes
+    assert (load_plugin(kind, f"mine.py:{name}") != before) == changes
 
 
 def test_a_file_a_module_and_the_object_are_one_plugin(mine):
     mine(name="my_module.py")
-    from_module = bring("score", "my_module:cosine")
+    from_module = load_plugin("score", "my_module:cosine")
     assert (
         from_module
-        == bring("score", "mine.py:cosine")
-        == bring("score", importlib.import_module("my_module").cosine)
+        == load_plugin("score", "mine.py:cosine")
+        == load_plugin("score", importlib.import_module("my_module").cosine)
     )
 
 

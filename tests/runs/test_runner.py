@@ -18,8 +18,8 @@ from attncore.lab.paper import paper_spec
 from attncore.runs import runner, verify
 from attncore.runs.store import Store, published
 from attncore.scoring import SCORERS
-from attncore.training.bring import bring
 from attncore.training.checkpoints import Checkpoint
+from attncore.training.loading import load_plugin
 from attncore.training.run import run
 from attncore.training.spec import Sparsifier
 
@@ -171,7 +171,7 @@ def test_a_cluster_with_no_shared_disk_survives_a_killed_worker(tmp_path, start,
     code = tmp_path / "elsewhere" / "mine.py"
     code.parent.mkdir()
     code.write_text("def product(a, b):\n    return (a * b).sum(-1)\n")
-    plugins = (bring("score", f"{code}:product"),)
+    plugins = (load_plugin("score", f"{code}:product"),)
     code.unlink()  # so the workers can have it only from the runner
     teacher = replace(SPEC, score="product", plugins=plugins, epochs=400, patience=400)
     specs = [

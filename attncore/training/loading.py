@@ -23,8 +23,8 @@ from attncore.metrics import METRICS
 from attncore.nn import GATLayer
 from attncore.nn.scores import SCORES, Score
 from attncore.training import snapshot
+from attncore.training.devices import isolated
 from attncore.training.digest import digest
-from attncore.training.models import isolated
 from attncore.training.plugins import LOADED, Kind, Loaded, Plugin
 from attncore.training.small_case import SmallCase, seeded, try_code
 from attncore.training.students import BASELINES, RULES, Rule, apply_rule
@@ -42,16 +42,16 @@ _NODES, _HEADS, _WIDTH = 5, 3, 4
 _IMPORTED: dict[str, tuple[str, str | None]] = {}  # by plug-ins: each module's file and checksum
 
 
-def bring(
+def load_plugin(
     kind: Kind,
     given: Any,
     name: str | None = None,
-    probe: SmallCase | None = None,
+    case: SmallCase | None = None,
     hints: entrance.Hints | None = None,
 ) -> str | Plugin:
     """A built-in name, or else a plug-in: ``file.py:name``, ``module:name`` or the object.
 
-    A model needs its small case as ``probe``: a function that calls it and returns tensors. A
+    A model needs its small case as ``case``: a function that calls it and returns tensors. A
     dataset may have ``hints``.
     """
     if isinstance(given, Plugin):
@@ -75,7 +75,7 @@ def bring(
             key, loaded = (
                 _dataset(name, code, hints)
                 if kind == "dataset"
-                else _code(code, probe or _CASES[kind])
+                else _code(code, case or _CASES[kind])
             )
     except Exception as error:  # the user's code may raise anything
         cause = error if isinstance(error, UserError) else f"{type(error).__name__}: {error}"

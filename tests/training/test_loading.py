@@ -15,7 +15,7 @@ import torch
 from attncore.errors import UserError
 from attncore.nn import GATLayer
 from attncore.training import plugins
-from attncore.training.bring import bring
+from attncore.training.loading import load_plugin
 
 # K bites only on a graph larger than the probe's, so the probe's output cannot tell K's apart.
 SCORE = """
@@ -127,7 +127,7 @@ def test_an_edit_changes_the_key_and_reaches_the_worker(case, monkeypatch, in_wo
     for k in (10, 10, 20, 10):
         write(case, k)
         monkeypatch.setenv("MY_K", str(k))
-        found.append(bring("score", "mine.py:score"))
+        found.append(load_plugin("score", "mine.py:score"))
         assert in_worker(found[-1]) == k
     assert found[0] == found[1] == found[3] != found[2]
 
@@ -138,30 +138,31 @@ def test_keys_are_the_same_in_another_process():
     Path("conf.py").write_text(text)
     Path("k.txt").write_text("1")
     Path("mine.py").write_text(SCORE.format(top="import conf", inside="open('k.txt')", k="conf.k0"))
-    program = "from attncore.training.bring import bring; print(bring('score', 'mine.py:score'))"
+    program = "from attncore.training.loading import load_plugin\n"
+    program += "print(load_plugin('score', 'mine.py:score'))"
     printed = subprocess.check_output([sys.executable, "-c", program], text=True)
-    assert printed.strip() == str(bring("score", "mine.py:score"))
+    assert printed.strip() == str(load_plugin("score", "mine.py:score"))
 
 
 @pytest.mark.parametrize("inside", ["", "import conf"])
 def test_a_setting_changed_in_a_notebook_is_the_one_that_runs(inside, in_worker):
     write("helper", 10)
     source = SCORE.format(top="import conf", inside=inside, k="conf.K")
-    before = bring("score", notebook(source)["score"])
-    assert bring("score", notebook(source)["score"]) == before
+    before = load_plugin("score", notebook(source)["score"])
+    assert load_plugin("score", notebook(source)["score"]) == before
     importlib.import_module("conf").K = 20
-    after = bring("score", notebook(source)["score"])
+    after = load_plugin("score", notebook(source)["score"])
     assert before != after and (in_worker(before), in_worker(after)) == (10, 20)
 
 
 def test_an_edit_after_loading_does_not_run_under_the_old_key(in_worker):
     write("import inside", 10)
-    plugin = bring("score", "mine.py:score")
+    plugin = load_plugin("score", "mine.py:score")
     write("import inside", 20)
     assert in_worker(plugin) == 10
 
     write("file at call", 10)
-    plugin = bring("score", "mine.py:score")
+    plugin = load_plugin("score", "mine.py:score")
     with pytest.raises(UserError, match=r"reads k\.txt, which has changed"):
         in_worker(plugin, lambda _: Path("k.txt").write_text("20"))  # during the run
     with pytest.raises(UserError, match=r"reads k\.txt, which has changed"):
@@ -170,9 +171,9 @@ def test_an_edit_after_loading_does_not_run_under_the_old_key(in_worker):
 
 def test_a_patch_to_an_installed_package_is_caught(monkeypatch, in_worker):
     source = "import math\ndef score(t, s): return math.pi * (t * s).sum(-1)"
-    before = bring("score", notebook(source)["score"])
+    before = load_plugin("score", notebook(source)["score"])
     monkeypatch.setattr("math.pi", 4)
-    after = bring("score", notebook(source)["score"])
+    after = load_plugin("score", notebook(source)["score"])
     assert after != before
     with pytest.raises(UserError, match="gives other values in a worker"):
         in_worker(after)
@@ -186,8 +187,8 @@ def test_state_and_unseeded_noise_leave_the_key_alone(in_worker):
             calls.append(1)
             return (t * s).sum(-1) * numpy.random.default_rng().uniform(1, 2)
     """)
-    plugin = bring("score", found["score"])
-    assert bring("score", found["score"]) == plugin and found["calls"] == []
+    plugin = load_plugin("score", found["score"])
+    assert load_plugin("score", found["score"]) == plugin and found["calls"] == []
     assert 1 <= in_worker(plugin) <= 2
 
 
@@ -200,12 +201,12 @@ def test_a_model_with_its_own_message_passing(where, in_worker):
     Path("mine.py").write_text(CONV)
     names = notebook(CONV) if where == "notebook" else vars(importlib.import_module("mine"))
     given = "mine.py:Conv" if where == "file" else names["Conv"]
-    before = bring("model", given, probe=probe)
+    before = load_plugin("model", given, case=probe)
     expected = probe(names["Conv"])  # PyG now adds methods to the class
-    assert bring("model", given, probe=probe) == before
+    assert load_plugin("model", given, case=probe) == before
     names["SCALE"] = 20
     Path("mine.py").write_text(CONV.replace("10", "20"))
-    after = bring("model", given, probe=probe)
+    after = load_plugin("model", given, case=probe)
     torch.testing.assert_close(probe(names["Conv"]), 2 * expected)  # their class is untouched
     torch.testing.assert_close(in_worker(before, probe), expected)
     torch.testing.assert_close(in_worker(after, probe), 2 * expected)
@@ -221,18 +222,18 @@ def test_each_model_gets_its_own_copy_of_a_module_given_as_a_score():
         def forward(self, target, source):
             return self.heat * (target * source).sum(-1)
 
-    plugin = bring("score", mine := Tempered())
+    plugin = load_plugin("score", mine := Tempered())
     plugin.entry.heat.data += 1
     assert plugin.entry.heat == mine.heat == 1
     mine.heat.data += 1
-    assert bring("score", mine) != plugin
+    assert load_plugin("score", mine) != plugin
 
 
 def test_a_score_whose_function_is_called_uniform_is_used():
     def uniform(target, source):
         return 9 * source[..., 0]
 
-    layer = GATLayer(1, 1, 1, bring("score", uniform, "mine").entry)
+    layer = GATLayer(1, 1, 1, load_plugin("score", uniform, "mine").entry)
     att = layer.attention(torch.tensor([[1.0], [-1.0]]), torch.tensor([[0], [1]]))
     assert (att.weights[att.edge_index[1] == 1] != 0.5).all()
 
@@ -241,6 +242,6 @@ def test_what_cannot_be_sent_is_explained():
     Path("conf.py").write_text("import threading\nLOCK = threading.Lock()\nK = 10")
     Path("mine.py").write_text(SCORE.format(top="import conf", inside="", k="conf.K"))
     with pytest.raises(UserError, match=r"cannot be sent to a worker.*lock.*only the names"):
-        bring("score", "mine.py:score")
+        load_plugin("score", "mine.py:score")
     Path("mine.py").write_text(SCORE.format(top="from conf import K", inside="", k="K"))
-    assert bring("score", "mine.py:score").name == "score"
+    assert load_plugin("score", "mine.py:score").name == "score"
