@@ -15,7 +15,7 @@ from attncore.errors import UserError, one_of
 from attncore.intervals import Interval, interval
 from attncore.scoring import SCORERS, Array, direction
 
-_MARGIN, _SHARE_OF_ERROR = 0.005, 0.02
+_HALF_A_POINT, _SHARE_OF_ERROR = 0.005, 0.02
 
 
 class Gain(NamedTuple):
@@ -59,7 +59,7 @@ def paired(
 
 def usual_margin(metric: str, rivals_score: float) -> float:
     """The largest gain that is too small to matter: half a point, or 2% of an error."""
-    return _MARGIN if direction(metric) > 0 else _SHARE_OF_ERROR * abs(rivals_score)
+    return _HALF_A_POINT if direction(metric) > 0 else _SHARE_OF_ERROR * abs(rivals_score)
 
 
 def gain(

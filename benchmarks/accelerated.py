@@ -21,7 +21,7 @@ import torch
 
 from attncore.data import catalog
 from attncore.runs.workers import WORKER_ENVIRONMENT
-from attncore.training.run import processor
+from attncore.training.origin import processor
 from benchmarks import layers, page
 from benchmarks.layers import EDGE_DIM, KINDS
 
@@ -52,7 +52,7 @@ def call(function: str, allocator: dict[str, str], cases: dict[str, Any]) -> dic
 
 def real_graphs(name: str) -> list[layers.Graph]:
     """A dataset's graph, or ten random batches of 128 of HIV's molecules."""
-    whole = catalog.load(catalog.DATASETS["hiv" if name == "molecules" else name])
+    whole = catalog.DATASETS["hiv" if name == "molecules" else name].read()
     parts = [whole]
     if name == "molecules":
         picked = np.random.default_rng(0).choice(whole.num_graphs, (10, 128), replace=False)

@@ -22,7 +22,7 @@ from typing import Any
 import torch
 from torch_geometric.utils import grid, remove_self_loops, to_undirected
 
-from attncore.training.run import processor
+from attncore.training.origin import processor
 from benchmarks.layers import EDGE_DIM, KINDS, Graph, peak_mb, race
 
 ROOT = Path(__file__).parents[1]

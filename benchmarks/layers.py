@@ -22,7 +22,7 @@ from torch_geometric.utils import add_self_loops, sort_edge_index
 
 from attncore import accelerate
 from attncore.nn import dense
-from attncore.training.models import clock
+from attncore.training.devices import clock
 from benchmarks.worker import CPU, memory
 
 KINDS = ("GATConv", "GATv2Conv", "TransformerConv")

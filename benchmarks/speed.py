@@ -26,7 +26,7 @@ import torch
 import attncore
 from attncore.files import cache_dir, folder_from_environment
 from attncore.runs.workers import WORKER_ENVIRONMENT
-from attncore.training.run import processor
+from attncore.training.origin import processor
 from benchmarks import cases, page
 
 ROOT = Path(__file__).parents[1]

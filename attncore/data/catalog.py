@@ -52,10 +52,6 @@ class Dataset:
         return self.settings[setting](self.read(), seed, **options)
 
 
-def load(dataset: Dataset) -> Graphs:
-    return dataset.read()
-
-
 @lru_cache(maxsize=6)
 def built_in(read: Callable[..., Graphs], *arguments: object) -> Graphs:
     """``read(*arguments)``, kept in memory. A user's data never are, so that they can be freed."""

@@ -117,13 +117,14 @@ def announce(parameters: Parameters) -> None:
 
 
 class Study(Frames):
-    """``shown`` marks the study of a running notebook, whose notes appear under its cells."""
+    """A chapter's runs as DataFrames, with its exhibits and claims."""
 
     def __init__(
         self, chapter: Chapter, parameters: Parameters, store: Store, shown: bool = False
     ) -> None:
         super().__init__(chapter.conditions(parameters, store), parameters, store)
-        self.chapter, self._shown = chapter, shown
+        self.chapter = chapter
+        self._shown = shown  # in a running notebook, whose notes appear under its cells
         self.glued: dict[str, str] = {}
         self.unmet: list[str] = []
         self._others: dict[str, Study | None] = {}

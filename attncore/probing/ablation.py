@@ -39,7 +39,7 @@ def ablate(
             attention if the score gets worse by over 2%; without, only that the score changes.
 
     Returns:
-        A row for each trial: the ``layer`` and ``head``, counted from 0 and empty for all, the
+        A row for each trial, with the ``layer`` and ``head``, counted from 0 and empty for all, the
         ``value``, and its ``change`` from the untouched model's, which is ``attrs["baseline"]``.
     """
     check_edit(how)

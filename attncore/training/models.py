@@ -10,10 +10,6 @@ from attncore.data.graphs import Graphs
 from attncore.errors import one_of
 from attncore.training.base import Model
 from attncore.training.compared import ArmModel, OwnModel
-from attncore.training.devices import DEVICES as DEVICES
-from attncore.training.devices import choose_device as choose_device
-from attncore.training.devices import clock as clock
-from attncore.training.devices import isolated as isolated
 from attncore.training.gnns import GATModel, SAGEModel
 from attncore.training.spec import Spec
 

@@ -12,7 +12,7 @@ from attncore.nn import GATLayer, ops
 from attncore.nn.adjacency import Adjacency
 from attncore.nn.formulas import Concat, Pairs
 from attncore.nn.kernels import cpu, jit, portable
-from attncore.training.models import isolated
+from attncore.training.devices import isolated
 
 CPU = torch.device("cpu")
 
