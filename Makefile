@@ -41,6 +41,7 @@ chapters: $(INSTALLED)  ## Refresh the committed chapters' outputs, and the READ
 
 benchmark: .venv/.triton .venv-dgl/.installed  ## The guide's figures on speed; it needs idle cores
 	$(BIN)/python -m benchmarks.comparison
+	$(BIN)/python -m benchmarks.epochs
 	$(BIN)/python -m benchmarks.accelerated
 	$(BIN)/python -m benchmarks.speed --dgl-python .venv-dgl/bin/python
 

@@ -10,6 +10,7 @@ import numpy as np
 import torch
 
 from attncore import Attention, sparsify
+from attncore.book_code import experiments
 from attncore.data.batches import Batch
 from attncore.data.graphs import TRAIN, Graphs, compact, directed
 from attncore.lab.paper import paper_spec
@@ -32,6 +33,7 @@ def work(who: str, case: dict[str, Any]) -> Work:
     if who in ("dot", "general"):  # with the paper's heads for that score, on the same two graphs
         other = paper_spec("ppi", score=who)
         spec = replace(other, width=spec.width * spec.heads[0] // other.heads[0], batch_size=2)
+    experiments()  # whose GAT has the book's ways to batch
     trainer = Trainer(spec, graphs, CPU)
     if who == "dense":
         return _dense_products(trainer, graphs.num_nodes)

@@ -147,7 +147,7 @@ class Comparison:
 
     @property
     def advised(self) -> str:
-        """The model to use: the one with attention if it wins, or at least leads throughout."""
+        """The model with attention if it wins or leads throughout, or else the best without."""
         found = self.headline()
         if not (found.model and found.rival):
             return self.best_of(list(self.records))
@@ -157,12 +157,12 @@ class Comparison:
 
     @property
     def answer(self) -> list[str]:
-        """The verdict in sentences: any leak, whether attention helps, whether the graph does."""
+        """Sentences on any leak, whether attention helps, and whether the graph does."""
         return sentences.answer(self)
 
     @property
     def advice(self) -> list[str]:
-        """Sentences: which model to use, and what would sharpen an unclear answer."""
+        """Sentences on which model to use, and what would sharpen an unclear answer."""
         return sentences.advice(self)
 
     @property

@@ -83,13 +83,11 @@ class GATLayer(nn.Module):
         x, adj = read_graph(x, edge_index, self.in_channels, self.self_loops)
         return self.propagate(x, adj)[0]
 
-    def propagate(
-        self, x: Features, adj: Adjacency, weights: Tensor | None = None
-    ) -> tuple[Tensor, Tensor]:
-        """The output for checked inputs, and its ``[E, heads]`` weights, which may be given."""
+    def propagate(self, x: Features, adj: Adjacency) -> tuple[Tensor, Tensor]:
+        """The output for checked inputs, and its ``[E, heads]`` weights."""
         x = dense.dropout(x, self.dropout, self.training)
         z = self.project(x).unflatten(1, (self.heads, self.out_channels))  # [N, heads, width]
-        out, weights = self.attend(x, z, adj, weights)
+        out, weights = self.attend(x, z, adj)
         out, share = out.flatten(1), 1 if self.concat else 1 / self.heads
         if self.residual is None:
             return (out if share == 1 else out * share).to(z.dtype), weights
@@ -109,9 +107,9 @@ class GATLayer(nn.Module):
         return f"{self.in_channels}, {self.out_channels}, heads={self.heads}, score={self.score!r}"
 
     def attend(
-        self, x: Features, z: Tensor, adj: Adjacency, weights: Tensor | None
+        self, x: Features, z: Tensor, adj: Adjacency, weights: Tensor | None = None
     ) -> tuple[Tensor, Tensor]:
-        """The weighted sums of the projection ``z``, and their weights. Probes read this step."""
+        """The weighted sums of the projection ``z``, and their weights, which a probe may give."""
         if weights is None and isinstance(self.scorer, FusedScore) and self.score != "uniform":
             shape, drops = (adj.source.shape[0], self.heads), self.training and self.dropout > 0
             keep = dense.dropout_mask(shape, self.dropout, z.device) if drops else None

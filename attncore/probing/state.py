@@ -1,13 +1,24 @@
 """Find a model's modules, and put back whatever running them changes."""
 
 import random
+import re
 import zlib
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
 from torch import nn
+from torch.overrides import TorchFunctionMode
+from torch.random import fork_rng
+
+_RANDOM = re.compile(
+    "rand|bernoulli|multinomial|normal_?$|uniform_|poisson|exponential_|gumbel|gamma$|dirichlet"
+    "|binomial|cauchy_|geometric_|rrelu|dropout"
+)
 
 
 def named_modules(model: nn.Module) -> dict[nn.Module, str]:
@@ -54,7 +65,8 @@ def evaluating(model: nn.Module) -> Iterator[None]:
     try:
         for module in modules:
             module.eval()
-        with torch.random.fork_rng({p.device for p in parameters(model) if p.is_cuda}):
+        gpus = {each.device for each in model.parameters() if each.is_cuda}
+        with ExitStack() as undo, _ForkAtFirstDraw(partial(undo.enter_context, fork_rng(gpus))):
             yield
     finally:
         for mapping, entries in dicts:
@@ -78,7 +90,7 @@ def restoring(model: nn.Module) -> Iterator[None]:
     try:
         for each in held:
             each.grad = None
-        with evaluating(model):
+        with fork_rng({p.device for p in held if p.is_cuda}), evaluating(model):
             yield
     finally:
         random.setstate(python)
@@ -90,3 +102,18 @@ def restoring(model: nn.Module) -> Iterator[None]:
 
 def _same(now: list[object], before: list[object]) -> bool:
     return list(map(id, now)) == list(map(id, before))
+
+
+@dataclass(eq=False)
+class _ForkAtFirstDraw(TorchFunctionMode):
+    """If this thread draws no random number, the draws of other threads must stand."""
+
+    fork: Callable[[], object] | None
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        draws = _RANDOM.search(getattr(func, "__name__", "")) and kwargs.get("training", True)
+        if draws and self.fork:
+            self.fork()
+            self.fork = None
+        return func(*args, **kwargs)

@@ -226,17 +226,20 @@ def test_a_second_thread_is_refused_and_its_plain_calls_are_not_counted():
     assert all(module.training for module in model.modules())
 
 
-def test_other_threads_keep_their_outputs():
-    model, other, outputs = pyg.GAT(4, 4, 2, dropout=0.5), pyg.GAT(4, 4, 3), []
+def test_other_threads_keep_their_outputs_and_their_random_stream():
+    model, other, states = pyg.GAT(4, 4, 2, dropout=0.5), pyg.GAT(4, 4, 3), []
     expected = other(X, EDGES)
 
     def work():
         assert torch.equal(other(X, EDGES), expected) and len(capture(other, X, EDGES)) == 3
+        torch.rand(1)
+        states.append(torch.get_rng_state())
 
     assert len(while_another_thread_captures(model, work)) == 2
+    assert torch.equal(torch.get_rng_state(), states[0])
     with uniform(other):
         assert not torch.equal(other(X, EDGES), expected)
-        thread = threading.Thread(target=lambda: outputs.append(other(X, EDGES)))
+        thread = threading.Thread(target=lambda: states.append(other(X, EDGES)))
         thread.start()
         thread.join()
-    assert torch.equal(outputs[0], expected)
+    assert torch.equal(states[1], expected)

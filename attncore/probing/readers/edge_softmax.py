@@ -161,15 +161,13 @@ def _set_up() -> AbstractContextManager[None]:
     return redirected(pyg.nn.GATConv.edge_update, _gat_edge_update)
 
 
-def _read_ours(
-    call: Call, attend: Any, layer: GATLayer, x: Any, z: Tensor, adj: Adjacency, given: Any
-) -> Any:
-    weights = layer.weights(x, z, adj) if given is None else given
+def _read_ours(call: Call, attend: Any, layer: GATLayer, x: Any, z: Tensor, adj: Adjacency) -> Any:
+    weights = layer.weights(x, z, adj)
     sources = None if adj.num_sources == adj.num_targets else adj.num_sources
     att = Attention(adj.edge_index, weights, adj.num_targets, num_sources=sources, validate=False)
     edited = call.offer(att).to(weights.dtype)
     fused = edited is weights and isinstance(layer.scorer, FusedScore)  # which keeps its rounding
-    return attend(layer, x, z, adj, given if fused else edited)
+    return attend(layer, x, z, adj, None if fused else edited)
 
 
 register_reader(GATLayer.attend, _read_ours)
