@@ -1,10 +1,9 @@
-import re
 from copy import deepcopy
 from functools import partial
 
 import pytest
 import torch
-from support import ROOT, pairs_of
+from support import pairs_of
 from torch.optim.swa_utils import AveragedModel
 from torch_geometric.data import Batch, Data
 from torch_geometric.nn import GAT, GATConv
@@ -172,11 +171,3 @@ def test_a_reversed_layer_is_refused_even_inside_a_plain_list():
 
     with pytest.raises(ValueError, match="from source to target"):
         TopK(Hidden(), 1)(Data(torch.ones(2, 2), torch.tensor([[0], [1]])))
-
-
-def test_the_guides_recipe_for_graphsage_runs():
-    page = (ROOT / "book" / "guide" / "faster_sage.md").read_text("utf-8")
-    code = "\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL))
-    exec(code.replace("2000, 60, 30", "200, 2, 2"), names := {})
-    assert len(names["table"]) == 5
-    assert names["sparse"].num_edges == round(0.2 * names["data"].num_edges)

@@ -9,7 +9,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from attncore.data.catalog import DATASETS, load
+from attncore.data.catalog import DATASETS
 from attncore.errors import one_of
 from attncore.files import book_root
 from attncore.training.plugins import Plugin, entries
@@ -71,7 +71,7 @@ def paper_spec(
         if dataset in each["datasets"] and each.get("setting", setting) == setting:
             recipe |= {k: v for k, v in each.items() if k not in ("datasets", "setting")}
     if not recipe:
-        graphs = load(entry)
+        graphs = entry.read()
         recipe |= recipes["other"]["graphs" if graphs.graph_level else "nodes"]
         # About 2,000 nodes a batch, and at least eight batches if there are that many graphs.
         batch_size = min(2000 * graphs.num_graphs // graphs.num_nodes, graphs.num_graphs // 8)

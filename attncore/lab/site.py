@@ -32,7 +32,8 @@ _GUIDE = "book/guide/**/*.md book/guide/speed/* book/_static/*.css book/_static/
 _PROJECT = f"""CHANGELOG.md CITATION.cff LICENSE Makefile README.md _config.yml _toc.yml
 build_hook.py environment.yml pyproject.toml requirements.txt {_GUIDE} book/_static/*.svg
 book/*.py book/experiments/*.py book/*.toml book/results/*/*.jsonl book/results/*/statistics.json
-book/results/*.csv benchmarks/*.py benchmarks/*.json tests/**/*.py tests/book/*.ipynb tests/released/*.*"""
+book/results/*.csv benchmarks/*.py benchmarks/*.json tests/**/*.py tests/book/*.ipynb
+tests/released/*.*"""
 _DOWNLOADS = "_sources/**/* **/CITATION.cff **/exhibits/*.csv **/exhibits/*.tex **/exhibits/*.svg"
 _PLAIN_WARNINGS = (  # with no path and no line of code, as the commands show them
     "--IPKernelApp.code_to_run="

@@ -13,14 +13,9 @@ import nbformat
 import numpy as np
 import papermill
 import pytest
+from chapter_support import chapter_of_the_guide, write_chapter
 from nbclient.exceptions import DeadKernelError
-from support import (
-    COMMAND,
-    ROOT,
-    chapter_of_the_guide,
-    toy_graphs,
-    write_chapter,
-)
+from support import COMMAND, ROOT, toy_graphs
 
 from attncore.data.catalog import DATASETS
 from attncore.errors import UserError

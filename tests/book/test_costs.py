@@ -4,10 +4,8 @@ from itertools import count
 
 import pytest
 import torch
-from support import (
-    doctored,
-    toy_graphs,
-)
+from chapter_support import doctored
+from support import toy_graphs
 
 from attncore.book_code import experiments
 from attncore.lab import definitions

@@ -10,10 +10,13 @@ import nbformat
 import numpy as np
 import pytest
 import torch
-from support import ROOT, book_store, chapter_of_the_guide, write_chapter
+import typer
+from chapter_support import book_store, chapter_of_the_guide, write_chapter
+from support import ROOT
 
 import attncore
 from attncore import cli as command_line
+from attncore.cli import app
 from attncore.lab.chapters import CHAPTERS, find_chapter
 from attncore.runs import runner
 from attncore.runs.store import Store
@@ -126,3 +129,17 @@ def test_the_map_names_only_real_exhibits():
 def test_the_readmes_results_are_those_of_the_first_page():
     for path, content in runpy.run_path(str(ROOT / "book" / "readme.py"))["generated"]().items():
         assert path.read_text("utf-8") == content, "run `make chapters`"
+
+
+def test_the_reference_names_every_flag():
+    text = (ROOT / "book" / "guide" / "commands.md").read_text("utf-8")
+    flags = [each.opts[0] for each in typer.main.get_command(app).commands["audit"].params]
+    assert len(flags) > 15 and [flag for flag in flags if f"`{flag}`" not in text] == []
+
+
+def test_the_guides_recipe_for_graphsage_runs():
+    page = (ROOT / "book" / "guide" / "faster_sage.md").read_text("utf-8")
+    code = "\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL))
+    exec(code.replace("2000, 60, 30", "200, 2, 2"), names := {})
+    assert len(names["table"]) == 5
+    assert names["sparse"].num_edges == round(0.2 * names["data"].num_edges)

@@ -1,7 +1,7 @@
 """The chapters' prose and tables follow their records, whose scores we set."""
 
 import pytest
-from support import doctored, read_through
+from chapter_support import doctored, read_through
 
 
 def test_a_sparsifier_is_set_against_each_rival_on_the_graphs_that_it_is_judged_on(tmp_path):

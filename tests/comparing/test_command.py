@@ -7,11 +7,8 @@ import networkx as nx
 import numpy as np
 import pandas as pd
 import pytest
-import typer
-from support import ROOT
 
 import attncore
-from attncore.cli import app
 
 
 def test_a_graphs_one_file_sparsified_to_an_undirected_share(cli, inline, tmp_path):
@@ -53,12 +50,6 @@ def test_a_graphs_one_file_sparsified_to_an_undirected_share(cli, inline, tmp_pa
 def test_refusals(cli, tmp_path, words, message):
     status, _, messages = cli("audit", *words.split(), "--out", tmp_path)
     assert status == 2 and message in messages
-
-
-def test_the_reference_names_every_flag():
-    text = (ROOT / "book" / "guide" / "commands.md").read_text("utf-8")
-    flags = [each.opts[0] for each in typer.main.get_command(app).commands["audit"].params]
-    assert len(flags) > 15 and [flag for flag in flags if f"`{flag}`" not in text] == []
 
 
 def rows_of(path):

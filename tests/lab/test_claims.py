@@ -1,8 +1,8 @@
 import numpy as np
 import pandas as pd
 import pytest
+from chapter_support import doctored
 from scipy import stats
-from support import doctored
 
 from attncore.lab import definitions
 from attncore.lab.claims import Check, Effect, effect, spread_ratio, verdict

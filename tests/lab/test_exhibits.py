@@ -2,7 +2,7 @@ import io
 
 import pandas as pd
 import pytest
-from support import doctored, read_through
+from chapter_support import doctored, read_through
 
 import attncore
 from attncore.errors import UserError

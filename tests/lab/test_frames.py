@@ -3,7 +3,8 @@ import json
 import pandas as pd
 import pytest
 import torch
-from support import ROOT, doctored
+from chapter_support import doctored
+from support import ROOT
 from torch_geometric.data import Batch
 
 import attncore

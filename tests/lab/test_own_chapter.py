@@ -2,7 +2,8 @@
 
 import pandas as pd
 import pytest
-from support import toy_graphs, write_chapter
+from chapter_support import write_chapter
+from support import toy_graphs
 
 import attncore
 from attncore.data.catalog import DATASETS, Dataset

@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from support import book_store
+from chapter_support import book_store
 
 import attncore
 from attncore.errors import UserError

@@ -4,10 +4,10 @@ from dataclasses import replace
 
 import nbformat
 import pytest
+from chapter_support import doctored
 from IPython.core.interactiveshell import InteractiveShell
 from IPython.display import display
 from IPython.utils.capture import capture_output
-from support import doctored
 
 from attncore.lab import report, site, webpage
 from attncore.lab.chapters import CHAPTERS

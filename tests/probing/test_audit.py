@@ -1,17 +1,14 @@
 import re
-import runpy
 import subprocess
 import sys
 
 import pytest
 import torch
-from support import ROOT
 from torch_geometric.data import Data
 from torch_geometric.nn import GAT
 
 import attncore
 from attncore import Attention, sparsify
-from attncore.probing.audit import BOOK
 from attncore.transforms import TopK
 
 # Node 0 hears from itself and three others, and node 4 from nobody.
@@ -112,10 +109,6 @@ def test_the_page_draws_a_batchs_first_molecule_and_keeps_names_as_text(tmp_path
     assert page.count("<img") == 3 and "&lt;b&gt;$x^$" in page
     with pytest.raises(ValueError, match="not this batch's first molecule"):
         attncore.audit(att).save(tmp_path / "a.html", smiles="CC")
-
-
-def test_the_table_to_compare_with_is_that_of_the_published_records():
-    assert runpy.run_path(ROOT / "book/reference.py")["generated"]() == BOOK.read_text("utf-8")
 
 
 def test_an_audit_loads_nothing_of_the_books():

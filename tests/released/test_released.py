@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 
 import pandas as pd
-from support import doctored
+from chapter_support import doctored
 
 import attncore
 from attncore.lab import export

@@ -6,9 +6,7 @@ import pytest
 from pydantic.dataclasses import dataclass
 from support import ROOT, toy_graphs
 
-from attncore.lab.chapters import CHAPTERS, gathered, specs_of
-from attncore.lab.parameters import Parameters
-from attncore.runs.store import Store, published, published_dir
+from attncore.runs.store import Store
 from attncore.training.records import Record
 from attncore.training.run import run
 from attncore.training.spec import Spec
@@ -37,17 +35,6 @@ def test_a_new_field_with_a_neutral_default_keeps_old_keys():
     assert Later("toy", "transductive", epochs=2).key == SPEC.key
     assert Later("toy", "transductive", epochs=2, momentum=0.9).key != SPEC.key
     assert replace(SPEC, lr=1).key == replace(SPEC, lr=1.0).key != SPEC.key
-
-
-def test_every_published_record_is_planned_and_comes_from_a_clean_commit():
-    planned = specs_of(gathered(CHAPTERS, Parameters(), published()))
-    keys = {spec.key for spec in planned} | {s.teacher.key for s in planned if s.teacher}
-    found = list(published())
-    files = list(published_dir().glob("*/*.jsonl"))
-    assert len(found) == sum(len(path.read_bytes().splitlines()) for path in files) > 0
-    assert all(r.key == r.spec.key and len(r["commit"]) == 12 for r in found)
-    assert all(r.key in keys for r in found)
-    assert sum(path.stat().st_size for path in files) < 40e6
 
 
 def test_a_damaged_line_is_reported_kept_and_spoils_no_other(records, tmp_path):

@@ -1,0 +1,43 @@
+"""The published records, and what is made from them."""
+
+import runpy
+from dataclasses import replace
+
+from chapter_support import book_store
+from support import ROOT, altered
+
+from attncore.lab.chapters import CHAPTERS, gathered, specs_of
+from attncore.lab.paper import paper_spec
+from attncore.lab.parameters import Parameters
+from attncore.probing.audit import BOOK
+from attncore.runs import progress
+from attncore.runs.store import Store, published, published_dir
+
+
+def test_every_published_record_is_planned_and_comes_from_a_clean_commit():
+    planned = specs_of(gathered(CHAPTERS, Parameters(), published()))
+    keys = {spec.key for spec in planned} | {s.teacher.key for s in planned if s.teacher}
+    found = list(published())
+    files = list(published_dir().glob("*/*.jsonl"))
+    assert len(found) == sum(len(path.read_bytes().splitlines()) for path in files) > 0
+    assert all(r.key == r.spec.key and len(r["commit"]) == 12 for r in found)
+    assert all(r.key in keys for r in found)
+    assert sum(path.stat().st_size for path in files) < 40e6
+
+
+def test_the_table_to_compare_with_is_that_of_the_published_records():
+    assert runpy.run_path(ROOT / "book/reference.py")["generated"]() == BOOK.read_text("utf-8")
+
+
+def test_a_forecast_takes_its_pace_from_the_datasets_cpu_records(tmp_path, monkeypatch):
+    store, spec = Store(tmp_path / "store", published=False), paper_spec("cora")
+    monkeypatch.setattr(progress, "published", lambda: Store(tmp_path, published=False))
+    for seed, device, pace in ((0, "cpu", 6), (1, "a GPU", 1)):
+        record = book_store().get(replace(spec, seed=seed))
+        change = {"device": device, "seconds": pace * record["training"]["last_epoch"]}
+        store.add(altered(record, lambda fields, change=change: fields.update(change)))
+    todo = [replace(spec, epochs=100, seed=seed) for seed in range(4)]
+    assert list(progress.forecast(todo, store, 2)) == [
+        "   4 x cora transductive concat width 8: about 40 min",
+        "4 runs to train: about 20 min on CPUs, 2 at a time.",
+    ]
