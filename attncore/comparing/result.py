@@ -107,6 +107,20 @@ class Comparison:
         """The verdict's pair: the best model with attention against the best without."""
         return self._difference(self.best(True), self.best(False), comparisons)
 
+    def bounds(self) -> tuple[Difference, Difference]:
+        """The pairs whose ``low`` and ``high`` bound what attention adds, if validation erred.
+
+        The first is the chosen model with attention against its hardest rival without. The second
+        is the model with attention that could gain most over the chosen rival.
+        """
+        ours, rival = self.best(True), self.best(False)
+        lows = [self.gain(ours, each.name) for each in self.contenders if each.attends is False]
+        highs = [self.gain(each.name, rival) for each in self.contenders if each.attends]
+        chosen = self.headline()  # first, so that it stands if it or the others have no interval
+        return min([chosen, *lows], key=lambda d: d.low), max(
+            [chosen, *highs], key=lambda d: d.high
+        )
+
     def gain(self, model: str, rival: str, comparisons: int = 1) -> Difference:
         """Any two models' ``gain``, ``low``, ``high``, ``verdict`` and any ``doubt``.
 

@@ -24,14 +24,22 @@ def answer(result: Any) -> list[str]:
     if not (found.model and found.rival):
         side = "without" if found.model else "with"
         return [*leaks, f"There is no verdict, since no model {side} attention was trained."]
-    too_small = found.verdict == "unclear" and found.high <= result.margin_over(found.rival)
+    least, most = result.bounds()
+    too_small = found.verdict == "unclear" and most.high <= result.margin_over(found.rival)
     sentences = [
         _NO_GAIN if too_small else _ANSWERS[found.verdict],
-        _bound(result, found),
+        _bound(result, found, least.low, most.high),
         f"The model with attention that is best on validation ({found.model}) gains "
         f"{shown(result, found)} in {result.metric} over the best without ({found.rival}).",
         found.doubt,
     ]
+    for other in (
+        each for each in (least, most) if each.gain < found.low or each.gain > found.high
+    ):
+        sentences.append(
+            f"That choice may have been luck, since {other.model} gains {shown(result, other)} "
+            f"over {other.rival}; the bound allows for it."
+        )
     return [*leaks, " ".join(filter(None, sentences)), *_about_the_graph(result)]
 
 
@@ -96,7 +104,7 @@ def number(result: Any, value: float, sign: str = "") -> str:
     return "–" if math.isnan(value) else f"{value:{sign}z.{places}f}"
 
 
-def _bound(result: Any, found: Any) -> str:
+def _bound(result: Any, found: Any, low: float, high: float) -> str:
     if math.isnan(found.low):
         return f"A verdict takes {LEAST_RUNS} splits."
     error = result.runs.loc[result.runs["model"] == found.rival, "test"].mean()
@@ -104,7 +112,7 @@ def _bound(result: Any, found: Any) -> str:
     unit = f" points of {result.metric}" if result.higher_is_better else "% of the error"
     adds = "adds" if result.higher_is_better else "removes"
     # Rounded outwards, so that the words claim no more than the interval.
-    low, high = math.floor(10 * found.low / point) / 10, math.ceil(10 * found.high / point) / 10
+    low, high = math.floor(10 * low / point) / 10, math.ceil(10 * high / point) / 10
     if high < 0:
         return f"Attention adds nothing: it costs at least {-high:.1f}{unit}."
     least = f"at least {low:.1f} and " if low > 0 else ""

@@ -64,6 +64,14 @@ def test_every_answer_states_its_bound_and_the_model_to_use():
     assert [each.advice[0][:8] for each in (tie, loss)] == ["Use max "] * 2 and len(tie.advice) == 1
 
 
+def test_the_bound_holds_even_if_validation_chose_a_weak_model():
+    found = result({"gcn": 0.8, "general": 0.75, "gatv2": 0.82}, {"gcn": 0.8, "general": 0.8})
+    assert found.verdict == "hurts" and found.bounds()[1].model == "gatv2"
+    assert "adds at most 2.1 points" in found.answer[0] and "luck, since gatv2" in found.answer[0]
+    found = result({"mean": 0.7, "max": 0.79, "gatv2": 0.8}, {"mean": 0.75, "gatv2": 0.8})
+    assert "at least 0.9 and at most 10.1 points" in found.answer[0]
+
+
 def test_a_gain_can_be_ruled_out_while_a_loss_is_not():
     found = result({"max": 0.8, "gatv2": 0.796}, items=0.002)
     assert found.verdict == "unclear" and found.answer[0].startswith("Not by enough to matter")

@@ -5,7 +5,6 @@ from dataclasses import replace
 import pytest
 
 from attncore.errors import UserError
-from attncore.lab.paper import paper_spec
 from attncore.runs import runner
 from attncore.runs.store import Store
 from attncore.training.spec import Sparsifier, Spec
@@ -18,7 +17,7 @@ STUDENT = replace(SPEC, sparsifier=Sparsifier(SPEC, "top_k", 1))
 def test_only_what_is_missing_is_trained_and_a_teacher_is_shared(tmp_path, inline):
     other = replace(SPEC, sparsifier=Sparsifier(SPEC, "top_k", 2))
     store = Store(tmp_path / "store")
-    assert runner.train([paper_spec("cora"), STUDENT], store) == []
+    assert runner.train([STUDENT], store) == []
     assert runner.train([STUDENT, other], store) == []
     assert inline == [SPEC, STUDENT, other]
     assert not store.get(other)["teacher"]["retrained"]
