@@ -148,10 +148,3 @@ def test_the_command_is_read_and_compare_with_its_flags(cli, inline, tmp_path, m
     scores = json.loads(summary.read_text())["scores"]
     assert scores["general"]["runs"] == result.runs["test"].tolist() and "net" in scores
     assert cli(*words, "--trials=1", "--epochs=2")[0] == 0  # it replaces its own files
-
-
-def test_export_replaces_only_its_own_files(cli, tmp_path):
-    words = "export", "sparsify_pubmed", "--out", tmp_path
-    assert cli(*words)[0] == 0 and cli(*words, "--per-seed")[0] == 0
-    (tmp_path / "table4.csv").write_text("mine")
-    assert cli(*words)[0] == 2 and (tmp_path / "table4.csv").read_text() == "mine"

@@ -65,3 +65,10 @@ def test_a_dry_run_lists_what_is_missing_and_writes_nothing(cli, tmp_path):
     status, out, _ = cli(*base, "-p", "seeds", "103")
     assert status == 0 and "3 x cora transductive dot" in out and "3 runs to train: about" in out
     assert not (tmp_path / "store").exists()
+
+
+def test_export_replaces_only_its_own_files(cli, tmp_path):
+    words = "export", "sparsify_pubmed", "--out", tmp_path
+    assert cli(*words)[0] == 0 and cli(*words, "--per-seed")[0] == 0
+    (tmp_path / "table4.csv").write_text("mine")
+    assert cli(*words)[0] == 2 and (tmp_path / "table4.csv").read_text() == "mine"

@@ -34,7 +34,7 @@ def test_a_lost_teacher_is_retrained_and_the_record_says_so(tmp_path, inline):
 def test_failures_are_reported_and_stop_nothing_else(tmp_path, inline):
     wild = replace(SPEC, lr=1e30)
     orphan = replace(SPEC, sparsifier=Sparsifier(wild, "top_k", 1))
-    mismatched = replace(STUDENT, setting="all_labels")
+    mismatched = replace(STUDENT, setting="resampled", seed=1)
     store = Store(tmp_path / "store")
     failures = " ".join(runner.train([wild, orphan, mismatched, STUDENT], store))
     for words in ("diverged in epoch", "its teacher failed", "must have its student's split"):
@@ -43,7 +43,7 @@ def test_failures_are_reported_and_stop_nothing_else(tmp_path, inline):
 
 
 def test_a_staged_plan_is_followed_to_its_end_and_each_failure_counts_once(tmp_path, inline):
-    wild, mismatched = replace(SPEC, lr=1e30), replace(STUDENT, setting="all_labels")
+    wild, mismatched = replace(SPEC, lr=1e30), replace(STUDENT, setting="resampled", seed=1)
 
     class Plan(runner.Staged):
         def specs(self, store):
