@@ -11,12 +11,12 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+import attncore
 from attncore.comparing.result import Contender
 from attncore.data.batches import Batch, to_batch
 from attncore.data.graphs import TRAIN, Graphs
 from attncore.errors import UserError
 from attncore.nn.arms import ARMS
-from attncore.probing.watch import watch
 from attncore.training.compared import Factory, OwnModel, sizes_taken
 from attncore.training.devices import isolated
 from attncore.training.loading import load_plugin
@@ -56,7 +56,7 @@ def contenders_from(models: Any, graphs: Graphs) -> Iterator[Contender]:
                 plugin.entry, sample
             ):
                 raise UserError(f"the model {label} cannot be used: {fault}")
-            with watch(model := OwnModel(_TRIAL, sample, plugin.entry).eval()) as seen:
+            with attncore.watch(model := OwnModel(_TRIAL, sample, plugin.entry).eval()) as seen:
                 model(_batch(sample))
         attends = bool(seen.layers) or (None if seen.unread else False)
         meaning = "yours, with attention" if attends else "yours"

@@ -24,6 +24,7 @@ class Arm(nn.Module):
     """
 
     attends = False
+    extra_hops = 0  # that its weights depend on, beyond those of its messages
     meaning = ""  # for a reader of the results
 
     def __init__(self, inputs: int, width: int, edge_features: int, typical_degree: float) -> None:
@@ -66,6 +67,7 @@ class Mean(Arm):
 
 class GCN(Mean):
     meaning = "a sum weighted by both ends' degrees"
+    extra_hops = 1
 
     def weights(self, graph: Adjacency) -> Tensor:
         root = graph.degree.clamp(min=1).rsqrt()

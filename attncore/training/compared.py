@@ -97,7 +97,7 @@ class ArmModel(ComparedModel):
         backbone = BACKBONES[spec.backbone](arm, *sizes)
         network = Network(backbone, spec.width, graphs.outputs, graphs.graph_level)
         super().__init__(spec, graphs, network)
-        self.reach = len(spec.heads) + (spec.score == "gcn")  # whose weights need sources' degrees
+        self.reach = len(spec.heads) + (kind.extra_hops if kind else 0)
 
     @classmethod
     def reads(cls, spec: Spec, graphs: Graphs) -> Graphs:
