@@ -47,7 +47,7 @@ def compare(
     models: Any = None,
     *,
     splits: int = 10,
-    trials: int = 8,
+    trials: int = 9,
     epochs: int | None = None,
     margin: float | None = None,
     store: str | Path | None = None,

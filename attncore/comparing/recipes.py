@@ -30,6 +30,7 @@ _FOR_NODES = (
     Recipe("block", 4, 32, 0.2, 0.01, 0.0001),
     Recipe("block", 1, 32, 0.1, 0.01, 0.003),
     Recipe("plain", 2, 32, 0.1, 0.02, 0.002),
+    Recipe("looped", 2, 64, 0.8, 0.003, 0.16),  # thousands of features for a few labels
 )
 _FOR_GRAPHS = (
     Recipe("block", 4, 32, 0.0, 0.003),

@@ -38,7 +38,7 @@ class Search:
     data: Spec
     space: Space
     splits: int = 10
-    trials: int = 8
+    trials: int = 9
     contenders: tuple[Contender, ...] = BUILT_IN
 
     def specs(self, store: Store) -> list[Spec]:
@@ -118,7 +118,7 @@ def search_for(
     models: Any = None,
     *,
     splits: int = 10,
-    trials: int = 8,
+    trials: int = 9,
     epochs: int | None = None,
     metric: str | None = None,
     space: Space | None = None,
