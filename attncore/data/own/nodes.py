@@ -54,15 +54,22 @@ def _numbered(source: Source, rows: Rows, first: int) -> tuple[int, Cells]:
     """
     cells, below = rows[first], [rows[line] for line in rows if line > first]
     columns = ([c for c in column if c] for column in zip_longest(*below))
-    numeric = (column and all(map(_NUMBER.fullmatch, column)) for column in columns)
-    worded = any(n and not _NUMBER.fullmatch(c) for c, n in zip(cells, numeric, strict=False))
+    numeric = [column and all(map(_NUMBER.fullmatch, column)) for column in columns]
+
+    def worded(row: Cells) -> bool:
+        return any(n and not _NUMBER.fullmatch(c) for c, n in zip(row, numeric, strict=False))
+
     counts = cells == tuple(map(str, range(len(cells)))) and any(r[0] == "0" for r in below)
-    if worded or (counts and cells[1:]) or not cells[0] or _USUAL_NAMES & set(map(key, cells)):
+    if (
+        worded(cells)
+        or (counts and cells[1:])
+        or not cells[0]
+        or _USUAL_NAMES & set(map(key, cells))
+    ):
         return first, cells
     width = max(map(len, (cells, *below)))
     if width == int(source.options.label):  # rows above may only lack their label
-        first = next(
-            n for n in rows if n == first or (len(rows[n]) == width - 1 and " " not in rows[n][0])
-        )
+        short = (n for n, row in rows.items() if len(row) == width - 1 and " " not in row[0])
+        first = min([first, *(n for n in short if not worded(rows[n]))])
     source.note("taken as data, not a header, so the columns go by their numbers", [first])
     return first - 1, tuple(str(place + 1) for place in range(width))

@@ -101,6 +101,13 @@ def test_a_label_by_its_number(ring, label, header):
     assert data.x.numpy().ravel() == pytest.approx(STANDARD, abs=1e-6)
 
 
+def test_a_short_title_above_a_table_with_no_header_is_no_node(ring):
+    titled = ring(nodes="Survey, 2024\n" + table(header=False), label="3")
+    assert titled.y.tolist() == Y.tolist()
+    unlabelled = ring(nodes=table(["", *Y[1:]], header=False), label="3")
+    assert unlabelled.y.tolist() == [-1, *Y[1:]]
+
+
 @pytest.mark.parametrize(("header", "label"), [("0,1,2", "2"), ("gene,2019,2020", "2020")])
 def test_a_number_that_is_a_columns_name_means_that_column(ring, header, label):
     data = ring(nodes=f"{header}\n{table(header=False)}", label=label)
