@@ -83,6 +83,17 @@ def test_a_lookups_label_is_the_value_under_its_own_key():
     assert torch.equal(value[source[fits]].argmax(1), data.y[:40])
 
 
+@pytest.mark.parametrize("name", ["lookup", "anchors", "gaussians"])
+def test_fewer_labels_are_among_more_and_change_nothing_else(name):
+    few, more, whole = (datasets.load(name, 2, nodes=100, labels=n) for n in (12, 24, 0))
+    assert [int(each.train_mask.sum()) for each in (few, more, whole)] == [12, 24, 60]
+    assert (few.train_mask <= more.train_mask).all() and (more.train_mask <= whole.train_mask).all()
+    for field in ("x", "edge_index", "val_mask", "test_mask"):
+        assert torch.equal(few[field], whole[field])
+    with pytest.raises(UserError, match="at most the 60 training nodes"):
+        datasets.load(name, nodes=100, labels=61)
+
+
 def test_gaussians_have_their_homophily_and_false_edges_their_share():
     graphs = generators.gaussians(0, homophily=0.8, separation=2)
     target, source = graphs.without_loops().adjacency.nonzero()

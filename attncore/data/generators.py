@@ -1,6 +1,7 @@
 """Generated graphs, in which we know what a node needs from its neighbours.
 
-Each seed draws a new graph, and splits its labelled nodes 60 / 20 / 20.
+Each seed draws a new graph, and splits its labelled nodes 60 / 20 / 20. With ``labels``, only that
+many of the training nodes keep theirs, and the graph and the other parts stay as they were.
 """
 
 from __future__ import annotations
@@ -9,13 +10,13 @@ import numpy as np
 from numpy.random import Generator
 from scipy import sparse
 
-from attncore.data.graphs import UNUSED, Array, Graphs, offsets, undirected
+from attncore.data.graphs import TRAIN, UNUSED, Array, Graphs, offsets, undirected
 from attncore.data.sampling import random_split
 from attncore.errors import UserError
 
 
 def gaussians(
-    seed: int, homophily: float = 0.7, separation: float = 1.0, nodes: int = 2000
+    seed: int, homophily: float = 0.7, separation: float = 1.0, nodes: int = 2000, labels: int = 0
 ) -> Graphs:
     """Two classes with 8 Gaussian features, whose means are ``separation`` deviations apart.
 
@@ -28,10 +29,10 @@ def gaussians(
     ends = rng.integers(nodes, size=5 * nodes)
     their_class = y[ends] ^ (rng.random(len(ends)) >= homophily)
     others = 2 * rng.integers(nodes // 2, size=len(ends)) + their_class
-    return _graphs(x, np.column_stack([ends, others]), y, nodes, rng)
+    return _graphs(x, np.column_stack([ends, others]), y, nodes, labels, rng)
 
 
-def anchors(seed: int, distractors: int = 8, nodes: int = 1000) -> Graphs:
+def anchors(seed: int, distractors: int = 8, nodes: int = 1000, labels: int = 0) -> Graphs:
     """A neighbour's worth shows in its own features.
 
     Each labelled node has one marked neighbour, whose reading is its class of four, and
@@ -44,10 +45,11 @@ def anchors(seed: int, distractors: int = 8, nodes: int = 1000) -> Graphs:
     x = np.vstack([np.zeros((nodes, classes + 2)), np.column_stack([readings, marked, ~marked])])
     guide = rng.integers(pool, size=nodes)
     others = [pool + rng.choice(pool, distractors, replace=False) for _ in range(nodes)]
-    return _graphs(x, _links(np.column_stack([guide, others])), shown[guide], nodes, rng)
+    pairs = _links(np.column_stack([guide, others]))
+    return _graphs(x, pairs, shown[guide], nodes, labels, rng)
 
 
-def lookup(seed: int, keys: int = 8, nodes: int = 1000) -> Graphs:
+def lookup(seed: int, keys: int = 8, nodes: int = 1000, labels: int = 0) -> Graphs:
     """A neighbour's worth depends on the pair, as in the lookup of Brody et al. (2022).
 
     Each labelled node asks for one key, and has a neighbour for each of the ``keys``, which holds
@@ -60,7 +62,7 @@ def lookup(seed: int, keys: int = 8, nodes: int = 1000) -> Graphs:
     entries = np.hstack([np.eye(keys)[key], np.eye(values)[value]])
     x = sparse.block_diag([askers, entries]).toarray()
     pairs = _links(np.arange(keys) * values + held)
-    return _graphs(x, pairs, held[np.arange(nodes), asked], nodes, rng)
+    return _graphs(x, pairs, held[np.arange(nodes), asked], nodes, labels, rng)
 
 
 def _links(neighbours: Array) -> Array:
@@ -69,8 +71,12 @@ def _links(neighbours: Array) -> Array:
     return np.column_stack([np.repeat(np.arange(nodes), each), nodes + neighbours.ravel()])
 
 
-def _graphs(x: Array, pairs: Array, y: Array, labelled: int, rng: Generator) -> Graphs:
+def _graphs(x: Array, pairs: Array, y: Array, labelled: int, labels: int, rng: Generator) -> Graphs:
     rest = (0, len(x) - labelled)
     part = np.pad(random_split(labelled, 0.6, 0.2, rng), rest, constant_values=UNUSED)
+    training = rng.permutation(np.flatnonzero(part == TRAIN))
+    if not 0 <= labels <= len(training):
+        raise UserError(f"labels must be at most the {len(training)} training nodes, not {labels}")
+    part[training[labels or len(training) :]] = UNUSED
     structure = x.astype(np.float32), undirected(pairs, len(x)), offsets([len(x)])
     return Graphs(*structure, np.pad(y, rest), part, "multiclass")
