@@ -140,7 +140,7 @@ def build(
     check_unclaimed(out, (f"notebooks/{name}.ipynb" for name in CHAPTERS))
     records, failures = study.store_for(parameters), []
     for chapter in map(find_chapter, CHAPTERS if parameters.changes else ()):
-        plan = partial(study.unpublished, chapter, parameters, records)
+        plan = partial(study.unpublished, chapter, parameters)
         failures += study.train(plan, records, parameters)
     own = any(records.root.glob("*/*.jsonl"))  # which may stand in for runs that the book lacks
     as_published = not parameters.changes and not own
@@ -175,7 +175,7 @@ def run(
     found.conditions(parameters, records)  # so that a refusal comes before any folder is made
     check_output(out)
     check_unclaimed(out, [f"{found.name}.ipynb", f"{found.name}.html"])
-    plan = partial(study.unpublished, found, parameters, records)
+    plan = partial(study.unpublished, found, parameters)
     failures = study.train(plan, records, parameters)
     done = study.Study(found, parameters, records)
     if absent := done.plan["key"].nunique() - len(done.records):
@@ -210,7 +210,7 @@ def train(
     values = _values(pairs, profile=profile, device=device, jobs=jobs, store=store)
     remote = values.pop("device", None) if scheduler else None  # the workers judge their own
     parameters, chosen = _chosen(chapters, values)
-    specs, records = _planned(chosen), study.store_for(parameters)
+    specs = _planned(chosen, records := study.store_for(parameters))
     if not (todo := runner.missing(specs, records)):
         print(f"Nothing is missing: all {len(specs)} runs have records.")
     if not dry_run:
@@ -245,7 +245,8 @@ def verify(
     where = stores.Store(parameters.store or stores.published_dir(), published=False)
     records = list(where)
     if chapters or parameters.changes:
-        keys = {each.key for spec in _planned(chosen) for each in (spec, spec.teacher) if each}
+        planned = _planned(chosen, stores.Store(parameters.store, parameters.use_published))
+        keys = {each.key for spec in planned for each in (spec, spec.teacher) if each}
         records = [record for record in records if record.key in keys]
     seed = secrets.randbelow(10_000) if seed is None else seed
     if not (records := verify.choose(records, sample, max_seconds, seed)):
@@ -334,11 +335,9 @@ def _chosen(named: list[str] | None, values: dict[str, str]) -> tuple["Parameter
     return parameters, chosen
 
 
-def _planned(chosen: Chosen) -> list["Spec"]:
+def _planned(chosen: Chosen, records: Any) -> list["Spec"]:
     from attncore.lab.chapters import specs_of
-    from attncore.lab.study import store_for
 
-    records = store_for(chosen[0][1])
     return specs_of(each for chapter, own in chosen for each in chapter.conditions(own, records))
 
 

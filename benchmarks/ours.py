@@ -45,7 +45,7 @@ def work(who: str, case: dict[str, Any]) -> Work:
         batch = next(trainer.batches(graphs.holding(TRAIN)[:64]))
         out = trainer.model.eval()(batch)
         first = trainer.model.attention_layers[0].project.weight
-        return out, *torch.autograd.grad(trainer.objective.loss(out, batch.y), first)
+        return out, *torch.autograd.grad(trainer.model.objective.loss(out, batch.y), first)
 
     if spec.dataset == "ppi":  # one step, with its batching and sorting of edges
         return Work(lambda: trainer.train_epoch(1), check)

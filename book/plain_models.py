@@ -77,4 +77,4 @@ if __name__ == "__main__":
     for dataset in DATASETS:
         search = search_for(dataset, MODELS, arms=[], space=SPACE, splits=10, trials=4)
         search = replace(search, contenders=search.contenders[:3])  # without the GAT's twin
-        print(*runner.train([], Store(sys.argv[1]), staged=search), sep="\n")
+        print(*runner.train(search.specs, Store(sys.argv[1])), sep="\n")

@@ -142,7 +142,7 @@ def _trained(
     leaks = leaks_in(first, dataset.names.get("features"))
     if search.result(store) is None:
         print(*sentences, *leak_sentences(leaks), sep="\n", file=sys.stderr)
-    failures = runner.train([], store, device, jobs, scheduler, staged=search)
+    failures = runner.train(search.specs, store, device, jobs, scheduler, search.ahead)
     if (found := search.result(store)) is None:
         reasons = "\n".join(failures[:5])
         raise UserError(f"Some runs failed; the others are saved in {store.root}.\n{reasons}")

@@ -117,9 +117,8 @@ class Comparison:
         lows = [self.gain(ours, each.name) for each in self.contenders if each.attends is False]
         highs = [self.gain(each.name, rival) for each in self.contenders if each.attends]
         chosen = self.headline()  # first, so that it stands if it or the others have no interval
-        return min([chosen, *lows], key=lambda d: d.low), max(
-            [chosen, *highs], key=lambda d: d.high
-        )
+        least = min([chosen, *lows], key=lambda each: each.low)
+        return least, max([chosen, *highs], key=lambda each: each.high)
 
     def gain(self, model: str, rival: str, comparisons: int = 1) -> Difference:
         """Any two models' ``gain``, ``low``, ``high``, ``verdict`` and any ``doubt``.

@@ -69,7 +69,7 @@ def sparsified(
                 for each in specs["gat"]
             ]
         every = [spec for each in specs.values() for spec in each]
-        if failures := runner.train(every, store, device, jobs):
+        if failures := runner.train(lambda _: every, store, device, jobs):
             raise UserError("\n".join(["The GAT that chooses edges failed.", *failures[:5]]))
         batch = to_batch(graphs, None, torch.device("cpu"))
         layers = weights.trained(gat, graphs, device).attention(batch)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
@@ -52,7 +52,7 @@ def open_study(
     else:
         found, chosen = _running(str(chapter), namespace, parameters)
     store = store_for(chosen)
-    for failure in train(partial(unpublished, found, chosen, store), store, chosen):
+    for failure in train(partial(unpublished, found, chosen), store, chosen):
         print(f"Failed: {failure}", file=sys.stderr)
     study = Study(found, chosen, store, shown="In" in (namespace or {}))
     study.introduce()
@@ -92,20 +92,12 @@ def unpublished(chapter: Chapter, parameters: Parameters, store: Store) -> list[
 
 
 def train(
-    plan: Callable[[], list[Spec]],
-    store: Store,
-    parameters: Parameters,
-    scheduler: str | None = None,
+    plan: runner.Plan, store: Store, parameters: Parameters, scheduler: str | None = None
 ) -> list[str]:
     """Train what a plan lacks, and the runs that their records call for. Returns the failures."""
-
-    class Plan(runner.Staged):
-        def specs(self, store: Store) -> list[Spec]:
-            return plan()
-
-    if runner.missing(plan(), store):
+    if runner.missing(plan(store), store):
         announce(parameters)
-    return runner.train([], store, parameters.device, parameters.jobs, scheduler, Plan())
+    return runner.train(plan, store, parameters.device, parameters.jobs, scheduler)
 
 
 def announce(parameters: Parameters) -> None:

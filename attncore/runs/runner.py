@@ -2,9 +2,9 @@
 
 import sys
 import time
-from collections.abc import Iterable, Sized
+from collections.abc import Callable, Iterable, Sized
 from contextlib import closing, suppress
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 from filelock import BaseFileLock, Timeout
 
@@ -22,17 +22,7 @@ from attncore.training.run import Outcome
 from attncore.training.spec import Spec
 
 _WORTH_KEEPING = 10  # seconds of training, above which weights are cached for later students
-
-
-class Staged(Protocol):
-    """A plan whose later runs depend on its earlier ones' records."""
-
-    def specs(self, store: Store) -> list[Spec]:
-        """The runs that are known so far."""
-
-    def ahead(self, store: Store) -> Sized:
-        """An item for each run that is not known yet, if it can tell. Progress counts them."""
-        return ()
+Plan = Callable[[Store], Iterable[Spec]]  # the runs that are known, given the records so far
 
 
 def missing(specs: Iterable[Spec], store: Store) -> list[Spec]:
@@ -47,28 +37,29 @@ def missing(specs: Iterable[Spec], store: Store) -> list[Spec]:
 
 
 def train(
-    specs: Iterable[Spec],
+    plan: Plan,
     store: Store,
     device: str = "auto",
     jobs: int | None = None,
     scheduler: str | None = None,
-    staged: Staged | None = None,
+    ahead: Callable[[Store], Sized] = lambda _: (),
 ) -> list[str]:
     """Train the missing runs into ``store``. Returns a line for each run that failed.
 
-    A ``staged`` plan is asked again whenever a run ends and leaves a worker with nothing to do.
+    The ``plan`` is asked again whenever a run ends and leaves a worker with nothing to do.
+    ``ahead`` gives an item for each run that it does not know yet, for progress to count.
     """
     _adopt_rescued(store)
-    planned = [*(staged.specs(store) if staged else ()), *specs]
+    planned = list(plan(store))
     failures: dict[str, str] = {}
     if missing(planned, store):
         workers = ClusterWorkers(scheduler, device) if scheduler else LocalWorkers(jobs, device)
         with closing(workers), closing(Progress()) as progress:
-            queue = _Queue(store, workers, progress, staged)
+            queue = _Queue(store, workers, progress, ahead)
             runs = counted(queue.add(planned), "run")
             where = "GPUs" if workers.on_gpus else "CPUs"
             progress.say(f"{runs} to train on {where}, up to {workers.slots} at a time.")
-            queue.drain()
+            queue.drain(plan)
         planned, failures = list(queue.planned.values()), queue.failures
     for spec in planned:
         if (record := store.get(spec)) and record.diverged:
@@ -87,9 +78,9 @@ class _Queue:
     """The runs of one call to ``train``, each under its key."""
 
     def __init__(
-        self, store: Store, workers: Workers, progress: Progress, staged: Staged | None
+        self, store: Store, workers: Workers, progress: Progress, ahead: Callable[[Store], Sized]
     ) -> None:
-        self.store, self.workers, self.progress, self.staged = store, workers, progress, staged
+        self.store, self.workers, self.progress, self.ahead = store, workers, progress, ahead
         self.planned: dict[str, Spec] = {}
         self.waiting: dict[str, Spec] = {}
         self.running: dict[str, _Started] = {}
@@ -107,12 +98,12 @@ class _Queue:
         taken = {*self.waiting, *self.running, *self.failures}
         todo = [spec for spec in todo if spec.key not in taken]
         self.waiting |= {spec.key: spec for spec in todo}
-        left = self._unfinished + (len(self.staged.ahead(self.store)) if self.staged else 0)
+        left = self._unfinished + len(self.ahead(self.store))
         self.workers.prepare(todo, left)
         self.progress.expect(todo, left)
         return left
 
-    def drain(self) -> None:
+    def drain(self, plan: Plan) -> None:
         """Train until nothing is left, or the store can take no more."""
         try:
             while self.running or (self.waiting and not self.store_error):
@@ -123,8 +114,8 @@ class _Queue:
                     self._try_start(spec)
                 time.sleep(0.03)
                 self._collect()
-                if self.staged and self._unfinished < min(before, self.workers.slots):
-                    self.add(self.staged.specs(self.store))
+                if self._unfinished < min(before, self.workers.slots):
+                    self.add(plan(self.store))
                 self.progress.update(started.spec for started in self.running.values())
             if self.store_error:
                 raise UserError(self.store_error)

@@ -29,7 +29,6 @@ class Trainer:
     ) -> None:
         self.spec, self.graphs, self.device = spec, graphs, device
         self.model = model = initial_model(spec, graphs, device)
-        self.objective = model.objective
         self.optimiser = torch.optim.Adam(
             model.parameters(), spec.lr, weight_decay=spec.weight_decay, fused=True
         )
@@ -39,7 +38,7 @@ class Trainer:
         self._validation = model.part_batches(self._whole or graphs, VALIDATION, device)
 
     def step(self, batch: Batch) -> Tensor:
-        loss = self.objective.loss(self.model(batch), batch.y)
+        loss = self.model.objective.loss(self.model(batch), batch.y)
         loss.backward()
         self.optimiser.step()
         self.optimiser.zero_grad()

@@ -127,7 +127,9 @@ def test_a_cluster_with_no_shared_disk_survives_a_killed_worker(tmp_path, start,
             for name in ("doomed", "survivor")
         )
         client.wait_for_workers(2, timeout=120)
-        job = ThreadPoolExecutor(1).submit(runner.train, specs, store, "cpu", None, address)
+        job = ThreadPoolExecutor(1).submit(
+            runner.train, lambda _: specs, store, "cpu", None, address
+        )
         wait_for(lambda: job.done() or list((tmp_path / "doomed").glob("checkpoints/*.epoch")))
         assert [len(tasks) for tasks in client.processing().values()] in ([1, 1], [1, 0], [0, 1])
         doomed.kill()

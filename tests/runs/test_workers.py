@@ -67,7 +67,7 @@ def test_jobs_share_a_gpu_as_far_as_its_memory_goes(room, trained, own_cache, mo
     monkeypatch.setattr(loky, "ProcessPoolExecutor", Pool)
     monkeypatch.setattr(runner.time, "sleep", lambda _: None)
     store = Store(own_cache / "store", published=False)
-    failures = runner.train(SPECS, store, "auto", jobs=4)
+    failures = runner.train(lambda _: SPECS, store, "auto", jobs=4)
     assert len(list(store)) == trained and max(most) == room
     assert sum("out of memory" in line for line in failures) == len(failures) == 4 - trained
 
