@@ -1,5 +1,6 @@
 """A chapter's records as tidy DataFrames. The guide describes their columns."""
 
+import json
 import os
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import fields
@@ -109,7 +110,9 @@ def records(store: str | os.PathLike[str] | None = None) -> pd.DataFrame:
     if store is not None and not Path(store).expanduser().is_dir():
         raise UserError(f"there is no folder {store}")
     rows = [
-        _described(labels_of(r.spec), r.spec, r) | _results(r) | {"key": r.key, "record": r.fields}
+        _described(labels_of(r.spec), r.spec, r)
+        | _results(r)
+        | {"key": r.key, "record": json.loads(r.to_line())}  # a copy, to do with as one likes
         for r in (Store() if store is None else Store(Path(store), published=False))
     ]
     empty = Spec("", "")
@@ -172,10 +175,11 @@ def _curves(record: Record) -> Rows:
 
 def select(rows: pd.DataFrame, /, **labels: object) -> pd.DataFrame:
     """The rows that have these labels. A list or tuple allows any of its values."""
+    chosen = np.ones(len(rows), bool)
     for label, value in labels.items():
-        one_of("a label", label, list(rows.columns))
-        rows = rows[rows[label].isin(value if isinstance(value, list | tuple) else [value])]
-    return rows
+        one_of("a label", label, rows.columns.tolist())
+        chosen &= rows[label].isin(value if isinstance(value, list | tuple) else [value]).to_numpy()
+    return rows[chosen]
 
 
 def mean_of(rows: pd.DataFrame, column: str, /, **labels: object) -> float:

@@ -35,8 +35,8 @@ book/*.py book/experiments/*.py book/*.toml book/results/*/*.jsonl book/results/
 book/results/*.csv benchmarks/*.py benchmarks/*.json tests/**/*.py tests/book/*.ipynb
 tests/released/*.*"""
 _DOWNLOADS = "_sources/**/* **/CITATION.cff **/exhibits/*.csv **/exhibits/*.tex **/exhibits/*.svg"
+_RARE_COLLECTIONS = "__import__('gc').set_threshold(100_000)"  # the usual take a fifth of the time
 _PLAIN_WARNINGS = (  # with no path and no line of code, as the commands show them
-    "--IPKernelApp.code_to_run="
     "__import__('warnings').formatwarning = lambda message, *_, **__: f'Warning: {message}\\n'"
 )
 _INSTALL = """import sys
@@ -90,7 +90,8 @@ def execute(chapter: Chapter, values: Mapping[str, object], folder: Path) -> Pat
     notebook = nbformat.read(chapter.path, 4)
     if chapter.published:
         _add_install_cell(notebook)
-    options = {"progress_bar": False, "extra_arguments": ["--log-level=CRITICAL", _PLAIN_WARNINGS]}
+    start = f"--IPKernelApp.code_to_run={_RARE_COLLECTIONS}; {_PLAIN_WARNINGS}"
+    options = {"progress_bar": False, "extra_arguments": ["--log-level=CRITICAL", start]}
     try:
         notebook = papermill.execute_notebook(
             notebook, None, dict(values), kernel_name="python3", language="python", **options
@@ -196,7 +197,7 @@ def _complete_book(source: Path) -> None:
 
 
 def _sphinx(source: Path, strict: bool) -> Path:
-    program = "from jupyter_book.cli.main import main; main()"
+    program = f"{_RARE_COLLECTIONS}; from jupyter_book.cli.main import main; main()"
     options = ["-W", "--keep-going"] if strict else []
     command = [sys.executable, "-c", program, "build", *options, "--all", "-q", "."]
     environment = os.environ | {"PYTHONUTF8": "1"}

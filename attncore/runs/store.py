@@ -3,6 +3,7 @@
 import codecs
 import warnings
 from collections.abc import Iterator
+from functools import cache
 from pathlib import Path
 
 from filelock import BaseFileLock, FileLock
@@ -20,13 +21,13 @@ class Store:
         self.root = Path(root).expanduser().absolute() if root else store_dir()
         if self.root.exists() and not self.root.is_dir():
             raise UserError(f"the store must be a folder, but {self.root} is a file")
-        self._roots = [self.root, published_dir()] if published else [self.root]
+        self._stores = [self, _at(published_dir())] if published else [self]
         self._files: dict[Path, tuple[tuple[int, int], dict[str, Record]]] = {}
         self._lines: dict[bytes, Record | None] = {}
 
     def get(self, spec: Spec) -> Record | None:
-        for root in self._roots:
-            if record := self._read(root / spec.file).get(spec.key):
+        for store in self._stores:
+            if record := store._read(store.root / spec.file).get(spec.key):
                 return record
         return None
 
@@ -35,9 +36,9 @@ class Store:
 
     def of(self, dataset: str) -> Iterator[Record]:
         found: dict[str, Record] = {}
-        for root in self._roots:
-            for path in sorted(root.glob(f"{dataset}/[!.]*.jsonl")):
-                found = self._read(path) | found
+        for store in self._stores:
+            for path in sorted(store.root.glob(f"{dataset}/[!.]*.jsonl")):
+                found = store._read(path) | found
         return iter(
             sorted(found.values(), key=lambda record: (record.spec.group, record.spec.seed))
         )
@@ -90,4 +91,10 @@ def published_dir() -> Path:
 
 def published() -> Store:
     """The book's own records, and nothing else."""
-    return Store(published_dir(), published=False)
+    return _at(published_dir())
+
+
+@cache
+def _at(root: Path) -> Store:
+    """Shared by every store that finds the published records, so that each is parsed once."""
+    return Store(root, published=False)
