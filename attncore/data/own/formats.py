@@ -20,8 +20,7 @@ from attncore.errors import UserError, one_of, require
 FORMATS = ("csv", "tsv", "txt", "sif", "xlsx", "parquet", "graphml", "gml", "npz")
 _OTHER_SPELLINGS = {"xlsm": "xlsx", "pq": "parquet"}
 _NOT_READ = r"jsonl?|xml|html?|gexf|dot|net|clu|mtx|sdf|xls|ods|pkl|pickle|pth?|npy|mat|zip|tar|tgz"
-# With ASCII on the list, the detector stops at valid UTF-8.
-_ENCODINGS = ["ascii", "utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
+_ENCODINGS = ["utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
 _EDGE_ARRAYS = r"edges?(_?(index|list))?"
 _EDGE_ATTRIBUTES = r"edge_?(attr|feat|feature|weight|type)s?"
 _NO_FEATURE = r"^edge|^adj|masks?$|^(source|target|src|dst)$"  # although it has a row for each node
@@ -43,7 +42,9 @@ def format_of(source: Source) -> str:
 
 def read_text(source: Source) -> str:
     raw = _bytes(source)
-    if encoding := source.options.encoding:
+    # The detector goes by how text looks, and would garble valid UTF-8 that has many symbols.
+    valid = b"\0" not in raw.rstrip(b"\0") and raw.decode(errors="ignore").encode() == raw
+    if encoding := source.options.encoding or ("utf-8" if valid else ""):
         try:
             text = raw.decode(encoding)
         except (LookupError, UnicodeError) as error:

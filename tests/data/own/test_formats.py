@@ -197,6 +197,13 @@ def test_utf_8_is_not_taken_for_windows_1252_which_gets_a_note(ring):
     assert "Windows-1252" in ring(nodes=classes("Köln", "Genève").encode("cp1252")).notes[0]
 
 
+@pytest.mark.parametrize("form", ["−{}", "−€{}", "−£{}%"])
+def test_utf_8_is_read_however_many_symbols_it_has(ring, form):
+    rows = (f"{i},{form.format(i * i / 8) if i % 2 else 0},{'ab'[i % 2]}\n" for i in range(30))
+    data = ring(nodes="id,x,class\n" + "".join(rows), keep=["x"])
+    assert data.feature_names == ["x"] and data.x.argmin() == 29
+
+
 def test_any_delimiter_can_be_given(ring):
     nodes = classes("a b", "c").replace(",", "^")
     with pytest.raises(UserError, match="delimiter="):
