@@ -238,6 +238,7 @@ def verify(
     ] = None,
 ) -> int:
     """Retrain a sample of the published records, and compare."""
+    from attncore.lab.study import store_for
     from attncore.runs import store as stores
     from attncore.runs import verify
 
@@ -245,7 +246,7 @@ def verify(
     where = stores.Store(parameters.store or stores.published_dir(), published=False)
     records = list(where)
     if chapters or parameters.changes:
-        planned = _planned(chosen, stores.Store(parameters.store, parameters.use_published))
+        planned = _planned(chosen, store_for(parameters))
         keys = {each.key for spec in planned for each in (spec, spec.teacher) if each}
         records = [record for record in records if record.key in keys]
     seed = secrets.randbelow(10_000) if seed is None else seed
