@@ -12,7 +12,7 @@ from pydantic.dataclasses import dataclass
 
 from attncore.comparing.leakage import leak_sentences, leaks_in
 from attncore.comparing.predictions import Predictor
-from attncore.comparing.recipes import Space
+from attncore.comparing.recipes import SPLITS, TRIALS, Space
 from attncore.comparing.result import Comparison
 from attncore.comparing.search import Search, data_spec, search_for
 from attncore.data.entrance import Hints
@@ -46,8 +46,8 @@ def compare(
     data: Any,
     models: Any = None,
     *,
-    splits: int = 10,
-    trials: int = 9,
+    splits: int = SPLITS,
+    trials: int = TRIALS,
     epochs: int | None = None,
     margin: float | None = None,
     store: str | Path | None = None,

@@ -42,6 +42,7 @@ _FOR_GRAPHS = (
     Recipe("block", 8, 64, 0.1, 0.002),
     Recipe("plain", 1, 32, 0.0, 0.01, 0.003),
 )
+SPLITS, TRIALS = 10, len(_FOR_NODES)  # by default
 
 
 @dataclass(frozen=True)

@@ -217,9 +217,9 @@ class Comparison:
         ``predictions`` instead.
         """
         one_of("the model", model := model or self.advised, self.records)
-        return self._predictor.predicted(
-            [each for each in self.records[model] if not each.diverged]
-        )
+        if not (trained := [each for each in self.records[model] if not each.diverged]):
+            raise UserError(f"every run of {model} diverged, so it predicts nothing")
+        return self._predictor.predicted(trained)
 
     def save(self, path: str | Path) -> Path:
         """Write a page (``.html``), or the table (``.csv``, or ``.tex`` for booktabs)."""

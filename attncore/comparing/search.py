@@ -8,7 +8,7 @@ from typing import Any
 
 import pandas as pd
 
-from attncore.comparing.recipes import Recipe, Space, space_for
+from attncore.comparing.recipes import SPLITS, TRIALS, Recipe, Space, space_for
 from attncore.comparing.result import Comparison, Contender
 from attncore.data.entrance import Hints
 from attncore.data.graphs import Graphs
@@ -37,8 +37,8 @@ class Search:
 
     data: Spec
     space: Space
-    splits: int = 10
-    trials: int = 9
+    splits: int
+    trials: int
     contenders: tuple[Contender, ...] = BUILT_IN
 
     def specs(self, store: Store) -> list[Spec]:
@@ -117,8 +117,8 @@ def search_for(
     data: Any,
     models: Any = None,
     *,
-    splits: int = 10,
-    trials: int = 9,
+    splits: int = SPLITS,
+    trials: int = TRIALS,
     epochs: int | None = None,
     metric: str | None = None,
     space: Space | None = None,

@@ -4,6 +4,7 @@ import math
 from typing import Any
 
 from attncore.comparing.leakage import leak_sentences
+from attncore.comparing.recipes import SPLITS
 from attncore.data.splits import FOLDS
 
 LEAST_RUNS = 3  # two runs often agree by chance, and then show no spread at all
@@ -136,7 +137,7 @@ def _to_settle(result: Any, found: Any) -> str:
     """From the two parts of the variance, and supposing that the gain stays what it is."""
     runs, spread = result.runs["split"].nunique(), result.interval(found.model, found.rival)
     if math.isnan(found.low) or (result.predictor and result.predictor.in_folds and runs < FOLDS):
-        return f"For a sharper answer, train more splits: {_call(result, splits=10)}."
+        return f"For a sharper answer, train more splits: {_call(result, splits=SPLITS)}."
     if "epochs" in found.doubt:
         epochs = 3 * result.runs["epochs"].max()
         return f"To settle it, train for longer: {_call(result, epochs=epochs)}."

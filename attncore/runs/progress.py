@@ -11,11 +11,11 @@ from tqdm import tqdm
 from attncore.markup import counted
 from attncore.runs.store import Store, published
 from attncore.training.checkpoints import Checkpoint
-from attncore.training.spec import Spec
+from attncore.training.spec import SEARCHED, Spec
 
 _FIRST_LINE, _LONGEST_SILENCE = 15, 900  # seconds between lines in a log, which double
 _EPOCHS_IN_PATIENCES = 2.5  # about how long a run lasts if early stopping ends it
-_UNKNOWN_PACE = 0.1  # seconds for an epoch on data that have no record
+_UNKNOWN_PACE = 0.05  # seconds for a layer's epoch on data that have no record
 
 
 class Progress:
@@ -73,25 +73,33 @@ def forecast(todo: list[Spec], store: Store, jobs: int) -> Iterator[str]:
     paces = {name: _paces(name, store) for name in {spec.dataset for spec in todo}}
     seconds = {}
     for group, spec in groups.items():
-        known = paces[spec.dataset]
-        pace = known[min(known, key=lambda w: abs(w - spec.width))] if known else _UNKNOWN_PACE
+        pace = len(spec.heads) * _nearest(spec, paces[spec.dataset])
         seconds[group] = pace * min(spec.epochs, _EPOCHS_IN_PATIENCES * spec.patience)
         cost = _duration(counts[group] * seconds[group])
         yield f"{counts[group]:4} x {str(spec).rpartition(' seed')[0]}: about {cost}"
     if jobs := min(jobs, len(todo)):
         wall = _duration(max(sum(seconds[spec.group] for spec in todo) / jobs, *seconds.values()))
         yield f"{counted(len(todo), 'run')} to train: about {wall} on CPUs, {jobs} at a time."
+    if any(spec.model in SEARCHED and spec.seed == 0 for spec in todo):
+        yield "That leaves out what follows a search's trials: its best, on each further split."
 
 
-def _paces(dataset: str, store: Store) -> dict[int, float]:
-    """The CPU seconds of an epoch in a dataset's records, for each width."""
-    seconds: Counter[int] = Counter()
-    epochs: Counter[int] = Counter()
+def _paces(dataset: str, store: Store) -> dict[tuple[str, int], float]:
+    """The CPU seconds of a layer's epoch in a dataset's records, for each model and width."""
+    seconds: Counter[tuple[str, int]] = Counter()
+    epochs: Counter[tuple[str, int]] = Counter()
     for record in (*published().of(dataset), *Store(store.root, published=False).of(dataset)):
         if record["device"] == "cpu":
-            seconds[record.spec.width] += record["seconds"]
-            epochs[record.spec.width] += record["training"]["last_epoch"]
-    return {width: seconds[width] / count for width, count in epochs.items() if count}
+            kind = record.spec.model, record.spec.width
+            seconds[kind] += record["seconds"]
+            epochs[kind] += len(record.spec.heads) * record["training"]["last_epoch"]
+    return {kind: seconds[kind] / count for kind, count in epochs.items() if count}
+
+
+def _nearest(spec: Spec, paces: dict[tuple[str, int], float]) -> float:
+    """The pace at the nearest width, of the same model if there is one."""
+    kinds = sorted(paces, key=lambda kind: (kind[0] != spec.model, abs(kind[1] - spec.width)))
+    return paces[kinds[0]] if kinds else _UNKNOWN_PACE
 
 
 def _epoch(spec: Spec) -> int:

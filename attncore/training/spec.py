@@ -18,7 +18,7 @@ from attncore.training.ranges import Count, Dropout, Index, NotNegative, Positiv
 NUMERICS = {"own": 2}
 # The models of a search, whose many trials share a file. "block" is version 0.2's arm, whose
 # records open but cannot be trained again.
-_SEARCHED = ("arm", "own", "block")
+SEARCHED = ("arm", "own", "block")
 NO_CAP = 100_000  # epochs: only early stopping ends the run
 
 
@@ -78,14 +78,14 @@ class Spec:
     @cached_property
     def group(self) -> str:
         """A name shared by the runs that differ only in their seed."""
-        kind = self.score if self.model in ("gat", *_SEARCHED) else self.model
+        kind = self.score if self.model in ("gat", *SEARCHED) else self.model
         kind += f"-{self.sparsifier.method}" if self.sparsifier else ""
         return f"{self.dataset}/{self.setting}-{kind}-{_digest(_identity(self, seeded=False))[:8]}"
 
     @property
     def file(self) -> str:
         """Where a store keeps its record. A comparison's many trials share a file for each arm."""
-        if self.model in _SEARCHED:
+        if self.model in SEARCHED:
             return f"{self.dataset}/{self.setting}-{self.model}-{self.score}.jsonl"
         return f"{self.group}.jsonl"
 
@@ -101,7 +101,7 @@ class Spec:
 
     def __str__(self) -> str:
         model = {"gat": self.score, "sage": "GraphSAGE"}.get(self.model, self.model)
-        if self.model in _SEARCHED:
+        if self.model in SEARCHED:
             model = f"{self.score}{' twin' if self.twin else ''}, {len(self.heads)} layers of"
         edges = f" on {self.sparsifier}" if self.sparsifier else ""
         return f"{self.dataset} {self.setting} {model} width {self.width}{edges} seed {self.seed}"

@@ -41,3 +41,7 @@ def test_a_forecast_takes_its_pace_from_the_datasets_cpu_records(tmp_path, monke
         "   4 x cora transductive concat width 8: about 40 min",
         "4 runs to train: about 20 min on CPUs, 2 at a time.",
     ]
+    other = book_store().get(replace(spec, seed=2))
+    store.add(altered(other, lambda fields: fields["spec"].update(model="sage")))
+    deeper = replace(todo[0], heads=(8,) * 6)  # six layers, where the record has two
+    assert next(progress.forecast([deeper], store, 1)).endswith("about 30 min")

@@ -106,6 +106,13 @@ def test_a_win_needs_a_winner_that_learnt_and_a_loser_that_finished(doubt, words
     assert found.verdict == "unclear" and words in found.answer[0]
 
 
+def test_a_model_whose_runs_all_diverged_predicts_nothing():
+    found = result({"concat": 0.8})
+    found.records["concat"][:] = [Record(None, {"training": {"stopped": "diverged"}})]
+    with pytest.raises(UserError, match="every run of concat diverged"):
+        found.predict("concat")
+
+
 def test_a_diverged_run_is_named_and_its_split_left_out():
     found = result({"concat": 0.8})
     found.runs.loc[50, ["test", "validation"]] = np.nan

@@ -64,7 +64,12 @@ def test_a_dry_run_lists_what_is_missing_and_writes_nothing(cli, tmp_path):
     assert "Nothing is missing" in cli(*base)[1]
     status, out, _ = cli(*base, "-p", "seeds", "103")
     assert status == 0 and "3 x cora transductive dot" in out and "3 runs to train: about" in out
-    assert not (tmp_path / "store").exists()
+    assert not (tmp_path / "store").exists() and "leaves out" not in out
+
+
+def test_a_dry_run_says_that_a_search_has_runs_which_are_not_known_yet(cli):
+    words = "train comparison --dry-run -p datasets esol -p trials 1 -p epochs 7"
+    assert "leaves out what follows a search's trials" in cli(*words.split())[1]
 
 
 def test_export_replaces_only_its_own_files(cli, tmp_path):
