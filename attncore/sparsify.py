@@ -36,7 +36,7 @@ def top_k(
     """Keep an edge if any head of any layer ranks it in its target's ``k`` highest.
 
     A self loop competes for the ``k`` places like any other edge. Weights are compared in
-    float32, and a tie goes to the lower source index, so the order of the edges does not matter.
+    float32, and a tie goes to the lower source index, whatever the order of the edges.
 
     A budget is filled rank by rank. Within the last rank the highest weights win, and among equal
     weights the edge that is listed first.

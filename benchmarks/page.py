@@ -21,7 +21,7 @@ _WHO = {
     "dgl": "DGL, tuned",
 }
 _GRAPHS = {"molecules": "128 molecules", "minesweeper": "Minesweeper", "tolokers": "tolokers"}
-_PATHS = {"portable": "portable", "triton": "with Triton"}
+_PATHS = {"portable": "without Triton", "triton": "with Triton"}
 _PLOT_WIDTH = 4.4  # inches, so that one picture can be read on a phone too
 Cases = dict[str, dict[str, Any]]
 
@@ -114,7 +114,7 @@ def comparison(results: dict[str, Any]) -> str:
             f"{found['metric']} {plain['score']:.2f} and {ours['score']:.2f}",
         ]
 
-    header = ["A comparison", "Plain script, s", "`compare`, s", "Gain", "The median run of each"]
+    header = ["A comparison", "Plain script, s", "`compare`, s", "Gain", "Median score of each"]
     table = markdown_table(header, [row(*each) for each in results["cases"].items()])
     setting = results["setting"]
     return (

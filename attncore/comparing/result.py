@@ -160,7 +160,11 @@ class Comparison:
 
     @property
     def advised(self) -> str:
-        """The model with attention if it wins or leads throughout, or else the best without."""
+        """The best model without attention, unless the best with it helps.
+
+        It is also that one if the verdict is unclear, but it leads by over the margin both on
+        validation and on the test items.
+        """
         found = self.headline()
         if not (found.model and found.rival):
             return self.best_of(list(self.records))

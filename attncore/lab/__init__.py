@@ -1,4 +1,4 @@
-"""Everything that a chapter imports. The guide's page on writing a chapter describes each name."""
+"""Everything that a chapter imports."""
 
 from attncore.book_code import experiments
 from attncore.gains import usual_margin

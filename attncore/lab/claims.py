@@ -44,7 +44,7 @@ class Check:
 
     @property
     def obstacle(self) -> str:
-        """Also that more training could move the effect in a way that overturns the outcome."""
+        """Why it cannot be decided, such as that more training could overturn it; else empty."""
         holds = self.effect.within(self.above, self.below)
         if holds:
             ways = {way for way, end in ((-1, self.above), (1, self.below)) if math.isfinite(end)}

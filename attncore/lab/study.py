@@ -186,7 +186,9 @@ class Study(Frames):
             digits: a number; a dict by row or column, with ``""`` for the rest; or a function.
             body: Markdown to show in place of the table.
             runs: the runs behind it, if ``frame`` has lost their column ``key``.
-            layout: ``source``, ``unit``, ``widest`` and ``meanings``, as in ``Means``.
+            layout: ``source``, the name for the values beside ours; ``unit``, what each value comes
+                from, or ``""`` if it is counted once; ``widest``, the most columns side by side;
+                and ``meanings``, of rows that are named by an id.
         """
         shared: Any = {"published": partial(self._as_published, caption), "digits": digits}
         if rows is None:

@@ -32,8 +32,8 @@ class Audit:
 
     The display and the saved page count layers and heads from 1, and everything else from 0. Layers
     are numbered as the model defines them, and a module's further call takes the next free number.
-    A skipped layer keeps its number, and has no row. A plain module of your own is known before it
-    runs only by a later one of its class, so if calls skip one, choose layers by name.
+    A skipped layer keeps its number, and has no row. But numbers may shift if calls skip a plain
+    module of your own, so then choose layers by name.
 
     A verdict averages over the heads, and the nodes with two or more incoming edges. It is the
     first that applies: ``no choice`` if there are none; ``near uniform`` if the discrepancy from

@@ -62,7 +62,7 @@ def capture(model: nn.Module, /, *inputs: object, **keywords: object) -> list[At
     **Threads.** A tool reaches its own thread's calls, and what ``torch.utils.checkpoint``
     recomputes on any, but not ``DataParallel``'s replicas. Meanwhile all compiled code runs
     uncompiled. ``capture``, ``audit`` and ``ablate`` keep the model in evaluation mode for every
-    thread. ``ablate``, or a model that draws in that mode, has PyTorch's generator put back.
+    thread. PyTorch's generator is put back after ``ablate``, or if the model draws from it.
 
     Raises:
         ValueError: if no layer can be read; for TorchScript, lazy parameters with no values, or

@@ -59,9 +59,11 @@ def test_a_table_never_pools_conditions_or_counts_a_run_twice():
 def test_a_departure_names_the_scores_and_models_that_make_it():
     words = doctored("test_performance", datasets="ppi,hiv").exhibit("table8").small_print()
     assert "learning rate 0.002 for 0.0001 (PPI general)" in words
-    assert "at most 60 epochs (HIV concat, HIV general, HIV dot product)" in words
+    assert "epochs capped at 60 (HIV concat, HIV general, HIV dot product)" in words
     light = doctored("light_gat").exhibit("table5").small_print()
-    assert "at most 100 epochs" in light and "width" not in light  # the paper's own narrow teachers
+    assert (
+        "epochs capped at 100" in light and "width" not in light
+    )  # the paper's own narrow teachers
 
 
 def test_a_table_marks_improving_and_diverged_runs():

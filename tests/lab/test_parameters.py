@@ -91,7 +91,7 @@ def test_departures_are_named():
         "width 64 for 256",
         "scores divided by the square root of the width",
         "learning rate 0.005 for 0.0001",
-        "at most 150 epochs",
+        "epochs capped at 150",
     ]
 
 
