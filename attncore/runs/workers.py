@@ -32,6 +32,9 @@ WORKER_ENVIRONMENT = {
 # glibc's caches of small blocks pin the scraps around each aligned tensor. The hole that it leaves
 # is then too small for the next one, and the heap grows with every epoch.
 _UNFRAGMENTED = {"GLIBC_TUNABLES": "glibc.malloc.tcache_count=0:glibc.malloc.mxfast=0"}
+# A thread that waits soon sleeps. By default it spins, and on a busy machine it then holds the core
+# that its partner needs, so a step takes dozens of times as long.
+_YIELDING = {"OMP_WAIT_POLICY": "passive", "GOMP_SPINCOUNT": "1000"}
 _OUT_OF_MEMORY = re.compile("out of memory|ALLOC_FAILED")  # as PyTorch, CUDA and cuBLAS say it
 
 
@@ -118,7 +121,7 @@ class LocalWorkers:
 
     def _start(self, slot: int) -> loky.ProcessPoolExecutor:
         gpu = {"CUDA_VISIBLE_DEVICES": self._gpus[slot % len(self._gpus)]} if self._gpus else {}
-        environment = WORKER_ENVIRONMENT | _UNFRAGMENTED | gpu
+        environment = WORKER_ENVIRONMENT | _UNFRAGMENTED | _YIELDING | gpu
         self._pools[slot] = loky.ProcessPoolExecutor(
             1, initializer=_follow, initargs=(os.getpid(),), env=environment
         )

@@ -5,6 +5,7 @@ import platform
 import subprocess
 import sys
 from concurrent.futures import Future
+from contextlib import closing
 from types import SimpleNamespace
 
 import loky
@@ -37,6 +38,17 @@ def test_spare_cores_become_threads(jobs, runs, threads, monkeypatch):
         monkeypatch.setattr(torch, "get_num_threads", lambda allowed=allowed: allowed)
         (local := workers.LocalWorkers(jobs, "cpu")).prepare(SPECS[:1], runs)
         assert local.threads == expected
+
+
+@pytest.mark.skipif(platform.system() != "Linux", reason="it asks GNU's OpenMP")
+def test_a_workers_waiting_threads_soon_sleep():
+    def as_openmp_reads_it():
+        command = [sys.executable, "-c", "import torch"]
+        shown = os.environ | {"OMP_DISPLAY_ENV": "verbose"}
+        return subprocess.run(command, env=shown, capture_output=True, text=True).stderr
+
+    with closing(workers.LocalWorkers(1, "cpu")) as local:
+        assert "GOMP_SPINCOUNT = '1000'" in local._start(0).submit(as_openmp_reads_it).result()
 
 
 @pytest.mark.parametrize(("room", "trained"), [(4, 4), (2, 4), (1, 4), (0, 0)])
