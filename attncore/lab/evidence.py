@@ -40,8 +40,11 @@ def evidence(judgements: list[Judgement], published: Mapping[str, Judgement]) ->
         for c in j.checks
     ]
     numbers = pd.DataFrame(rows, columns=["claim", "check", "effect", "low", "high", "outcome"])
-    body = "\n\n".join(_told(each, published.get(each.name)) for each in judgements)
-    body = body or "These runs test none of the chapter's claims."
+    told = [_told(each, published.get(each.name)) for each in judgements]
+    tested = {each.name for each in judgements}
+    untested = (each.claim.statement for name, each in published.items() if name not in tested)
+    told += [f"**Not tested:** {statement}" for statement in untested]
+    body = "\n\n".join(told) if judgements else "These runs test none of the chapter's claims."
     beside = [_compared(j, published[j.name]) for j in judgements if j.name in published]
     return Exhibit("", numbers, body=body, verdicts=beside)
 

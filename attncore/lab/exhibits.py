@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import os
+import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -30,6 +31,7 @@ FILES, GLUED, UNMET = "attncore/files", "attncore/glued", "attncore/unmet"
 # And in a reader's run: the note of what they changed, and an exhibit's contrasts with the book.
 CHANGED, COMPARED = "attncore/changed", "attncore/compared"
 OVERTURNED = 3.0  # the shift of a changed verdict or a diverged cell, above that of any number
+NOTHING = "*Nothing here applies.*"
 Digits = int | Mapping[str, int] | Callable[[float], str]
 
 
@@ -90,15 +92,25 @@ class Exhibit:
         if self.body:
             parts.append(self.body)
         elif self.numbers.empty:
-            parts.append(f"*{NOT_RUN}*" if NOT_RUN in small_print else "*Nothing here applies.*")
+            parts.append(f"*{NOT_RUN}*" if NOT_RUN in small_print else NOTHING)
         elif not self.draw:
             parts += self._tables()
         parts.append(small_print and folded("The runs behind this", small_print))
         return "\n\n".join(filter(None, parts))
 
     def contrasts(self) -> list[Contrast]:
-        """In a reader's run, each of its values that the book has too."""
-        return list(self.verdicts)
+        """In a reader's run, each of its values that the book has too; in rows, each verdict."""
+        judges = {"gain", "verdict"} <= set(self.numbers) and not self.draw
+        if not (book := judges and self.published()):
+            return list(self.verdicts)
+        ours, theirs = (each._grid().groupby(level=0, sort=False).first() for each in (self, book))
+        found = []
+        for row in ours.index.intersection(theirs.index):
+            sides = ours.loc[row], theirs.loc[row]
+            a, b = (f"{each['verdict']}, gain {each['gain']}" for each in sides)
+            overturned = sides[0]["verdict"] != sides[1]["verdict"]
+            found.append(Contrast(plain(row), a, b, OVERTURNED if overturned else float(a != b)))
+        return found
 
     def __repr__(self) -> str:
         return self.caption if self.draw or self.numbers.empty else self._grid().to_string()
@@ -120,7 +132,7 @@ class Exhibit:
         texts = {form: content.decode() for form, content in files.items()}
         metadata: dict[str, object] = {FILES: texts}
         if found := self.contrasts():
-            metadata[COMPARED] = self.caption or "The claims' verdicts.", found
+            metadata[COMPARED] = title_of(self.caption) or "The claims' verdicts.", found
         display({"text/markdown": self.markdown()}, metadata=metadata, raw=True)
         # A table of means or intervals has the book's values in its cells. Any other is followed
         # by the book's, unless `study.exhibit` fetched it by name for some other page.
@@ -250,7 +262,8 @@ class Means(Cells):
         """Wide tables are cut into pieces that fit a page, with one line of notes under them."""
         counts, columns = set(self.numbers["runs"]) - {0}, self.numbers["column"].unique()
         once = self.unit and len(counts) == 1
-        notes = [f"Each value is from {counted(counts.pop(), self.unit)}."] if once else []
+        whose = "Each of your values" if self._books else "Each value"
+        notes = [f"{whose} is from {counted(counts.pop(), self.unit)}."] if once else []
         if {"metric", "dataset", "measure"} <= set(self.values):
             scored = self.values[self.values["measure"].str.match("test|validation")]
             metrics = [
@@ -311,6 +324,11 @@ class Intervals(Cells):
     def _lead(self, cell: Any) -> list[str]:
         spread = cell.obstacle or f"{cell.low:+.3f} to {cell.high:+.3f}"
         return [f"{cell.mean:+.3f}", f"({spread})"] if cell.runs else [NOT_RUN]
+
+
+def title_of(caption: str) -> str:
+    """A caption's first sentence, with any number. It says what is shown, and not how."""
+    return re.split(r"(?<=\.) ", caption)[0]
 
 
 def _condition(cell: Any) -> object:

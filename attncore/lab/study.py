@@ -18,7 +18,7 @@ from attncore.lab import cells
 from attncore.lab.chapters import CHAPTERS, Chapter, find_chapter, specs_of
 from attncore.lab.claims import Check, Claim, Effect
 from attncore.lab.evidence import Judgement, evidence
-from attncore.lab.exhibits import CHANGED, GLUED, UNMET, Digits, Exhibit, Intervals, Means
+from attncore.lab.exhibits import CHANGED, GLUED, UNMET, Digits, Exhibit, Intervals, Means, title_of
 from attncore.lab.frames import AXES, RESULTS, Frames
 from attncore.lab.notebooks import exhibit_names
 from attncore.lab.paper import joined, name
@@ -131,10 +131,13 @@ class Study(Frames):
             changes = self.parameters.changes
             spelt = {k: joined(*map(str, v)) for k, v in changes.items() if isinstance(v, tuple)}
             listed = "".join(f"- `{k}`: {plain(v)}\n" for k, v in (changes | spelt).items())
+            reused = bool(self.records) and self.records.keys() <= self._published.records.keys()
             self._show(
-                f"**This is your own run of the chapter.** You changed:\n\n{listed}\n"
+                f"**This is your own run of the chapter.** You set:\n\n{listed}\n"
                 "The tables, figures and verdicts are yours, and *published* marks the book's. "
-                "The book's text is about its own runs.",
+                "The book's text is about its own runs."
+                + " Every run here is one of those."
+                * reused,
                 metadata={CHANGED: True},
             )
         found, planned = len(self.records), self.plan["key"].nunique()
@@ -356,10 +359,14 @@ class Study(Frames):
         return None
 
     def _as_published(self, caption: str) -> Exhibit | None:
-        """The book's exhibit of that caption, or of that number, such as ``**Figure 6.**``."""
+        """The book's exhibit of that caption, or else of its number or its first sentence."""
         found = self._published.exhibits() if self._published and caption else []
-        start = caption.partition(".** ")[0]
-        return next((each for each in found if each.caption.partition(".** ")[0] == start), None)
+        alike = [each for each in found if _start(each.caption) == _start(caption)]
+        return max(alike, key=lambda each: each.caption == caption, default=None)
+
+
+def _start(caption: str) -> str:
+    return title_of(caption).partition(".** ")[0]
 
 
 def _draw_later(draw: Drawing, variables: dict[str, Any], then: dict[str, Any]) -> Any:

@@ -1,5 +1,6 @@
 """A reader's run of one of the book's chapters, on published records whose scores we set."""
 
+import re
 from dataclasses import replace
 
 import nbformat
@@ -62,8 +63,29 @@ def test_the_books_prose_is_folded_whole_and_keeps_its_numbers():
     assert "You differ from the book in 0 of " in opening and "ten datasets" not in opening
     folded = closing.partition("<details>")[2].removesuffix("</details>")
     assert "On most of our ten datasets" in folded and "PPI, CEP and Minesweeper" in folded
+    assert "Every run here is one of those" in opening
     assert "**Limits**" in folded and "\n#" not in folded
     assert webpage.noted(notebook, UNMET) == []
+
+
+def shown_in(notebook):
+    outputs = [each for cell in notebook.cells for each in cell.get("outputs", [])]
+    return "\n".join(each.data.get("text/markdown", "") for each in outputs)
+
+
+def test_a_comparison_opens_with_its_verdict_and_leaves_out_what_does_not_apply():
+    notebook = reported("comparison", datasets="cora", seeds=3)
+    rows = [line for line in notebook.cells[0].source.splitlines() if line.startswith("| Cora")]
+    assert re.fullmatch(r"\| Cora \| \w+, gain \S+ \| hurts, gain -0.025 \|", rows[0])
+    assert "ten splits" not in shown_in(notebook) and "Nothing here" not in shown_in(notebook)
+    assert "Each of your values is from 3 runs" in shown_in(notebook)
+
+
+def test_a_summary_has_no_key_to_a_figure_and_an_untested_claim_is_named():
+    notebook = reported("static_attention", datasets="cora", seeds=3)
+    opening = notebook.cells[0].source
+    assert "Every head of every layer" in opening and "grey line" not in opening
+    assert "**Not tested:** On PPI and the molecules" in shown_in(notebook)
 
 
 def test_a_figure_is_followed_by_the_published_one_if_it_differs():
