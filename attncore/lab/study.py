@@ -132,12 +132,11 @@ class Study(Frames):
             spelt = {k: joined(*map(str, v)) for k, v in changes.items() if isinstance(v, tuple)}
             listed = "".join(f"- `{k}`: {plain(v)}\n" for k, v in (changes | spelt).items())
             reused = bool(self.records) and self.records.keys() <= self._published.records.keys()
+            whose = " Every run here is one of those." if reused else ""
             self._show(
                 f"**This is your own run of the chapter.** You set:\n\n{listed}\n"
                 "The tables, figures and verdicts are yours, and *published* marks the book's. "
-                "The book's text is about its own runs."
-                + " Every run here is one of those."
-                * reused,
+                f"The book's text is about its own runs.{whose}",
                 metadata={CHANGED: True},
             )
         found, planned = len(self.records), self.plan["key"].nunique()
