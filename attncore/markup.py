@@ -21,8 +21,9 @@ def plain(text: object) -> str:
 
 
 def markdown_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    """A narrow cell may break before a ``±``, and never after it."""
     lines = [header, ["---"] * len(header), *rows]
-    return "\n".join("| " + " | ".join(line) + " |" for line in lines)
+    return "\n".join("| " + " | ".join(line) + " |" for line in lines).replace(" ± ", " ±&nbsp;")
 
 
 def folded(summary: str, markdown: str) -> str:

@@ -28,10 +28,9 @@ PER_SEED = ["exhibit", "row", "column", "seed", "value"]
 FOR_SITE = "ATTNCORE_FOR_SITE"  # set in the kernels that the site starts
 # Keys in an output's metadata: files for the page to offer, numbers for the prose, a failed expect.
 FILES, GLUED, UNMET = "attncore/files", "attncore/glued", "attncore/unmet"
-# And in a reader's run: the note of what they changed, and an exhibit's contrasts with the book.
-CHANGED, COMPARED = "attncore/changed", "attncore/compared"
+# And for a reader's report: what they changed, contrasts with the book, an exhibit to leave out.
+CHANGED, COMPARED, IDLE = "attncore/changed", "attncore/compared", "attncore/idle"
 OVERTURNED = 3.0  # the shift of a changed verdict or a diverged cell, above that of any number
-NOTHING = "*Nothing here applies.*"
 Digits = int | Mapping[str, int] | Callable[[float], str]
 
 
@@ -92,7 +91,7 @@ class Exhibit:
         if self.body:
             parts.append(self.body)
         elif self.numbers.empty:
-            parts.append(f"*{NOT_RUN}*" if NOT_RUN in small_print else NOTHING)
+            parts.append("*Nothing here applies.*" if self._idle else f"*{NOT_RUN}*")
         elif not self.draw:
             parts += self._tables()
         parts.append(small_print and folded("The runs behind this", small_print))
@@ -130,7 +129,7 @@ class Exhibit:
         if for_site and len(self.frame):
             files |= {form: self._file(form) for form in (["csv"] if self.draw else ["csv", "tex"])}
         texts = {form: content.decode() for form, content in files.items()}
-        metadata: dict[str, object] = {FILES: texts}
+        metadata: dict[str, object] = {FILES: texts, IDLE: True} if self._idle else {FILES: texts}
         if found := self.contrasts():
             metadata[COMPARED] = title_of(self.caption) or "The claims' verdicts.", found
         display({"text/markdown": self.markdown()}, metadata=metadata, raw=True)
@@ -141,6 +140,11 @@ class Exhibit:
         )
         if book and len(self.numbers) and markup.csv(book.numbers) != markup.csv(self.numbers):
             display(replace(book, caption="**Published:** the same, from the book's runs."))
+
+    @property
+    def _idle(self) -> bool:
+        """Whether it has nothing to show, and waits for no run."""
+        return not self.body and self.numbers.empty and NOT_RUN not in self.small_print()
 
     def _file(self, form: str, per_seed: bool = False) -> bytes:
         if form == "csv":
@@ -298,7 +302,7 @@ class Means(Cells):
             and f"{self.source} {self._spread(cell, cell.paper, cell.paper_std)}",
             book and f"published {self._words(book)}",
         ]
-        return _stacked(words, small).replace(" ± ", " ±&nbsp;")
+        return _stacked(words, small)
 
 
 class Intervals(Cells):

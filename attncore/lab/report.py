@@ -5,7 +5,7 @@ import re
 from nbformat import NotebookNode
 from nbformat.v4 import new_markdown_cell
 
-from attncore.lab.exhibits import CHANGED, COMPARED, NOTHING, OVERTURNED, Contrast
+from attncore.lab.exhibits import CHANGED, COMPARED, IDLE, OVERTURNED, Contrast
 from attncore.lab.notebooks import exhibit_names
 from attncore.markup import counted, folded, markdown_table
 
@@ -22,8 +22,8 @@ def rewrite(notebook: NotebookNode, chapter: str) -> None:
     opening = [f"# Your run: {title.lstrip('# ')}"]
     for cell in code:
         notes = [each for each in cell.outputs if CHANGED in each.get("metadata", {})]
-        opening += map(_markdown, notes)
-        idle = [each for each in cell.outputs if NOTHING in _markdown(each)]
+        opening += [each.data["text/markdown"] for each in notes]
+        idle = [each for each in cell.outputs if IDLE in each.get("metadata", {})]
         cell.outputs = [each for each in cell.outputs if each not in notes + idle]
         cell.metadata["tags"] = list(dict.fromkeys([*cell.metadata.get("tags", []), "hide-input"]))
     opening += ["## What moved most", *_summary(code, chapter), "## Your results"]
@@ -32,10 +32,6 @@ def rewrite(notebook: NotebookNode, chapter: str) -> None:
     text = folded("It describes the published runs, not yours", _WITHIN_PAGE.sub(r"\1", prose))
     closing = new_markdown_cell(f"## The book's text\n\n{text}")
     notebook.cells = [new_markdown_cell("\n\n".join(opening)), *code, closing]
-
-
-def _markdown(output: NotebookNode) -> str:
-    return output.get("data", {}).get("text/markdown", "")
 
 
 def _summary(cells: list[NotebookNode], chapter: str) -> list[str]:
@@ -62,5 +58,4 @@ def _summary(cells: list[NotebookNode], chapter: str) -> list[str]:
 
 def _table(moved: list[Contrast]) -> str:
     shown = [c for n, c in enumerate(moved) if n < _MOST_NUMBERS or c.shift >= OVERTURNED]
-    table = markdown_table(["", "Yours", "Published"], ([c.label, c.yours, c.book] for c in shown))
-    return table.replace(" ± ", " ±&nbsp;")
+    return markdown_table(["", "Yours", "Published"], ([c.label, c.yours, c.book] for c in shown))
