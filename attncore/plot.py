@@ -118,7 +118,7 @@ def molecule(
     difference: bool = True,
     limit: float | None = None,
 ) -> Axes:
-    """A molecule, red where attention is above uniform and blue where it is below.
+    """A molecule, orange where attention is above uniform and blue where it is below.
 
     A bond shows the mean of its two directions, and an atom shows its weight in a readout. Of the
     pairs that are not bonds, the six with the highest values above 0 are joined by dashes.
