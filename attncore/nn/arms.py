@@ -1,10 +1,7 @@
 """The arms of a comparison: the ways in which a node can gather its neighbours' messages."""
 
-from typing import Any
-
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
 
 from attncore.nn import dense, ops
 from attncore.nn.adjacency import Adjacency, Features
@@ -41,13 +38,13 @@ class Arm(nn.Module):
     def add_parts(self, inputs: int, width: int) -> None:
         """Make any further parameters."""
 
-    def forward(self, x: Features, adj: Adjacency, edge_attr: Features | None = None) -> Tensor:
+    def forward(self, x: Features, adj: Adjacency, edge_attr: Tensor | None = None) -> Tensor:
         """``[N, width]``, with zeros for a node that receives nothing."""
         z = self.project(x)
         if edge_attr is None:
             return self.gather(x, z, adj, adj)
-        sent = z.index_select(0, adj.source)
-        messages = _MultiplyAdd.apply(self.shift(edge_attr), sent, self.gate(edge_attr))
+        maps = *self.gate.parameters(), *self.shift.parameters()
+        messages = ops.gated(adj, z, edge_attr, *maps)
         return self.gather(x, messages, adj.by_edge, adj)
 
     def gather(self, x: Features, messages: Tensor, rows: Adjacency, graph: Adjacency) -> Tensor:
@@ -87,8 +84,7 @@ class Max(Arm):
     meaning = "the neighbours' maximum"
 
     def gather(self, x: Features, messages: Tensor, rows: Adjacency, graph: Adjacency) -> Tensor:
-        bags = rows.source, messages, rows.ptr
-        return F.embedding_bag(*bags, mode="max", include_last_offset=True)
+        return ops.maximum(rows, messages)
 
 
 class ConcatAttention(Arm):
@@ -132,21 +128,6 @@ class GATv2Attention(Arm):
     def gather(self, x: Features, messages: Tensor, rows: Adjacency, graph: Adjacency) -> Tensor:
         formula = Pairs(_in_heads(self.query(x)), _in_heads(messages), vector=self.vector)
         return ops.attend(rows, formula)[0].flatten(1)
-
-
-class _MultiplyAdd(torch.autograd.Function):
-    """``total.addcmul_(a, b)``. PyTorch's own backward pass takes four products in place of two."""
-
-    @staticmethod
-    def forward(ctx: Any, total: Tensor, a: Tensor, b: Tensor) -> Tensor:
-        ctx.save_for_backward(a, b)
-        ctx.mark_dirty(total)
-        return total.addcmul_(a, b)
-
-    @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> ops.Gradients:
-        a, b = ctx.saved_tensors
-        return grad, grad * b, grad * a
 
 
 def _in_heads(rows: Tensor) -> Tensor:

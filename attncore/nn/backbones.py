@@ -31,7 +31,7 @@ class Plain(nn.Module):
         self.own = nn.ModuleList(paths) if own_path or not arm else None
         self.layers = layers
 
-    def forward(self, x: Features, adj: Adjacency, edge_attr: Features | None) -> Features:
+    def forward(self, x: Features, adj: Adjacency, edge_attr: Tensor | None) -> Features:
         for layer in range(self.layers):
             x = dense.dropout(x, self.dropout, self.training)
             parts = [self.arms[layer](x, adj, edge_attr)] if self.arms else []
@@ -62,7 +62,7 @@ class Block(nn.Module):
                 for linear in (self.before, self.arm.project, self.combine, self.after):
                     linear.weight.mul_(0.3)[-width:].add_(torch.eye(width))
 
-    def forward(self, h: Tensor, adj: Adjacency, edge_attr: Features | None) -> Tensor:
+    def forward(self, h: Tensor, adj: Adjacency, edge_attr: Tensor | None) -> Tensor:
         seen = self.norm(h)
         if self.arm:
             seen = torch.cat([seen, self.arm(F.relu(self.before(seen)), adj, edge_attr)], dim=1)
@@ -78,7 +78,7 @@ class Residual(nn.Module):
         self.encode, self.norm = dense.Linear(inputs, width), nn.LayerNorm(width)
         self.blocks = nn.ModuleList(Block(arm, width, dropout) for _ in range(layers))
 
-    def forward(self, x: Features, adj: Adjacency, edge_attr: Features | None) -> Tensor:
+    def forward(self, x: Features, adj: Adjacency, edge_attr: Tensor | None) -> Tensor:
         h = self.encode(x)
         for block in self.blocks:
             h = block(h, adj, edge_attr)
@@ -101,7 +101,7 @@ class Network(nn.Module):
         self.pool = dense.Linear(2 * width, width) if pooled else None
 
     def forward(
-        self, x: Features, adj: Adjacency, edge_attr: Features | None, members: Adjacency | None
+        self, x: Features, adj: Adjacency, edge_attr: Tensor | None, members: Adjacency | None
     ) -> Tensor:
         """``members`` has an edge from each node to its graph."""
         h = self.backbone(x, adj, edge_attr)

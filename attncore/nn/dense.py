@@ -7,14 +7,16 @@ from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, nn
+from torch._C._functorch import is_legacy_batchedtensor
 from torch.autograd.function import Function
 
-from attncore.nn import ops
+from attncore.nn import kernels, ops
 from attncore.nn.adjacency import Features, SparseFeatures
 
 _Values = TypeVar("_Values", bound=Features)
 _SIMD = torch.backends.cpu.get_cpu_capability()
-_ONEDNN_FROM = 2**22  # multiplications; below this its set-up costs more than it saves
+_WITHOUT_MKL_FROM = 2**20  # multiplications; below this a call costs more than it saves
+_NARROW = 2**14  # the most weights that our own kernels take
 
 
 class Linear(nn.Module):
@@ -36,13 +38,15 @@ def glorot(*shape: int, gain: float = 1.0) -> nn.Parameter:
 
 
 def linear(x: Features, weight: Tensor, bias: Tensor | None) -> Tensor:
-    """``x @ weight + bias``, by a sparse product, by oneDNN where it pays, or by PyTorch."""
+    """``x @ weight + bias``, by a sparse product, by a quicker dense one, or by PyTorch."""
     if isinstance(x, SparseFeatures):
         out = ops.aggregate(x.pattern, x.values, weight.unsqueeze(1)).squeeze(1)
         return out if bias is None else out + bias
-    plain = x.is_cpu and x.dtype == weight.dtype == torch.float32
-    if plain and x.numel() * weight.shape[1] >= _ONEDNN_FROM and _onednn_pays():
-        return _OneDNNLinear.apply(x, weight, bias)
+    # Our kernel checks no bounds, so PyTorch gets whatever does not fit, and says why.
+    fits = x.shape[1:] == weight.shape[:1] and (bias is None or bias.shape == weight.shape[1:])
+    plain = fits and x.is_cpu and x.dtype == weight.dtype == torch.float32
+    if plain and x.numel() * weight.shape[1] >= _WITHOUT_MKL_FROM and _mkl_is_slow():
+        return _Linear.apply(x, weight, bias)
     return x @ weight if bias is None else torch.addmm(bias, x, weight)
 
 
@@ -72,12 +76,16 @@ def dropout_mask(shape: tuple[int, ...], p: float, device: torch.device) -> Tens
 
 
 def product(a: Tensor, b: Tensor, bias: Tensor | None = None) -> Tensor:
-    """``a @ b`` through oneDNN, which unlike ``torch.mm`` uses AVX-512 on AMD processors."""
+    """``a @ b`` by our kernel or by oneDNN, which unlike MKL use AVX-512 on AMD processors."""
+    if b.numel() <= _NARROW:
+        return kernels.load("narrow").product(a, b, bias)
     return torch.ops.mkldnn._linear_pointwise(a, b.T, bias, "none", [], "")
 
 
 def transposed_product(a: Tensor, b: Tensor) -> Tensor:
     """``a.T @ b``. oneDNN copies ``a.T``, so it gets the narrower one, in cache-sized pieces."""
+    if a.shape[1] * b.shape[1] <= _NARROW:
+        return kernels.load("narrow").transposed_product(a, b)
     if a.shape[1] > b.shape[1]:
         return transposed_product(b, a).T
     if _SIMD != "AVX512" and a.shape[1] >= 32:  # then the copy costs more than oneDNN saves
@@ -87,14 +95,14 @@ def transposed_product(a: Tensor, b: Tensor) -> Tensor:
 
 
 @cache
-def _onednn_pays() -> bool:
+def _mkl_is_slow() -> bool:
     """Only on AMD's processors. On Intel's, MKL finds a weight's gradient up to 8 times as fast."""
     from llvmlite import binding  # here, since it is slow to load
 
     return torch.backends.mkldnn.is_available() and binding.get_host_cpu_name().startswith("znver")
 
 
-class _OneDNNLinear(Function):
+class _Linear(Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         ctx.save_for_backward(x, weight)
@@ -105,7 +113,8 @@ class _OneDNNLinear(Function):
     def backward(ctx: Any, grad: Tensor) -> ops.Gradients:
         x, weight = ctx.saved_tensors
         grad_bias = grad.sum(0) if ctx.needs_input_grad[2] else None
-        if torch.is_grad_enabled():  # for second derivatives, which oneDNN's product lacks
+        # These products have no second derivative, and no rule for a vectorised Jacobian.
+        if torch.is_grad_enabled() or is_legacy_batchedtensor(grad):
             return grad @ weight.T, x.T @ grad, grad_bias
         grad = grad.contiguous()
         grad_x = product(grad, weight.contiguous().T) if ctx.needs_input_grad[0] else None

@@ -52,6 +52,36 @@ def aggregate(adj: Adjacency, weights: Tensor, x: Tensor, sum_heads: bool = Fals
     return _Kernel.apply(plain, forward, backward, weights, x)
 
 
+def gated(adj: Adjacency, x: Tensor, attr: Tensor, *maps: Tensor) -> Tensor:
+    """``[E, width]``: ``x[source] * (attr @ G + g) + attr @ S + s``, with ``maps`` G, g, S, s."""
+    _require(x, adj.num_sources)
+    _require(attr, len(adj.source), len(maps[0]))
+
+    def plain(x: Tensor, attr: Tensor, *maps: Tensor) -> Tensor:
+        gate, shift = attr @ maps[0] + maps[1], attr @ maps[2] + maps[3]
+        return torch.addcmul(shift, x.index_select(0, adj.source), gate)
+
+    return _on_messages("gated", adj, plain, *_widened(x, attr, *maps))
+
+
+def maximum(adj: Adjacency, x: Tensor) -> Tensor:
+    """``[targets, width]``: each column's maximum over a target's sources, or 0 without any."""
+    _require(x, adj.num_sources)
+
+    def plain(x: Tensor) -> Tensor:
+        return F.embedding_bag(adj.source, x, adj.ptr, mode="max", include_last_offset=True)
+
+    return _on_messages("maximum", adj, plain, x)
+
+
+def _on_messages(name: str, adj: Adjacency, plain: Any, *inputs: Tensor) -> Tensor:
+    """The kernel of that name where it runs, and elsewhere its ``plain`` formula."""
+    if _backend(inputs[0]) is portable:
+        return plain(*inputs)
+    ways = (getattr(kernels.load("messages"), each) for each in (name, f"{name}_backward"))
+    return _Kernel.apply(plain, *(partial(way, adj) for way in ways), *inputs)
+
+
 def edge_scores(adj: Adjacency, formula: Formula) -> Tensor:
     """``[E, heads]``: the formula's scores."""
     formula = _checked(adj, formula)

@@ -134,8 +134,8 @@ def test_second_derivatives(kind, dtype):
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_vectorised_jacobian(kind, monkeypatch):
-    monkeypatch.setattr(dense, "_ONEDNN_FROM", 0)  # as in a large layer, on an AMD processor
-    monkeypatch.setattr(dense, "_onednn_pays", torch.backends.mkldnn.is_available)
+    monkeypatch.setattr(dense, "_WITHOUT_MKL_FROM", 0)  # as in a large layer, on an AMD processor
+    monkeypatch.setattr(dense, "_mkl_is_slow", torch.backends.mkldnn.is_available)
     x, edges = graph()
 
     def jacobian(layer):

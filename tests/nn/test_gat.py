@@ -137,8 +137,8 @@ def test_gradcheck(score):
 @pytest.mark.parametrize("score", SCORES)
 @pytest.mark.parametrize("concat", [True, False])
 def test_hessians_and_gradient_penalties_equal_a_dense_reference(score, concat, monkeypatch):
-    monkeypatch.setattr(dense, "_ONEDNN_FROM", 0)  # as in a large layer, on an AMD processor
-    monkeypatch.setattr(dense, "_onednn_pays", torch.backends.mkldnn.is_available)
+    monkeypatch.setattr(dense, "_WITHOUT_MKL_FROM", 0)  # as in a large layer, on an AMD processor
+    monkeypatch.setattr(dense, "_mkl_is_slow", torch.backends.mkldnn.is_available)
     layer, x = randomised(GATLayer(4, 5, 3, score, concat=concat, residual=True)), torch.randn(6, 4)
 
     def second_derivatives(forward):

@@ -8,7 +8,7 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from attncore.nn import GATLayer, ops
+from attncore.nn import GATLayer, dense, ops
 from attncore.nn.adjacency import Adjacency
 from attncore.nn.formulas import Concat, Pairs
 from attncore.nn.kernels import cpu, jit, portable
@@ -97,3 +97,50 @@ def test_the_portable_sampled_product_goes_in_pieces_that_cuda_can_count(monkeyp
 def test_llvm_is_not_loaded_before_a_kernel_is_needed():
     program = "import sys, attncore.nn.accelerate, attncore.training.run; print(*sys.modules)"
     assert "llvmlite" not in subprocess.check_output([sys.executable, "-c", program], text=True)
+
+
+@pytest.mark.parametrize(
+    "shape", [(1, 1, 1), (7, 5, 32), (257, 33, 7), (600, 3, 100), (9, 300, 64)]
+)
+def test_dense_products_and_their_gradients_equal_those_in_float64(shape, monkeypatch):
+    monkeypatch.setattr(dense, "_WITHOUT_MKL_FROM", 0)  # as in a large layer, on an AMD processor
+    monkeypatch.setattr(dense, "_mkl_is_slow", torch.backends.mkldnn.is_available)
+    torch.manual_seed(0)
+    rows, inputs, outputs = shape
+    given = torch.randn(rows, inputs), torch.randn(inputs, outputs), torch.randn(outputs)
+    grad = torch.randn(rows, outputs)
+    x, weight, bias = (each.double() for each in given)
+    out = dense.linear(*(each.requires_grad_() for each in given))
+    found = out, *torch.autograd.grad(out, given, grad)
+    expected = x @ weight + bias, grad.double() @ weight.T, x.T @ grad.double(), grad.sum(0)
+    assert_close(found, expected, atol=1e-4, rtol=1e-4, check_dtype=False)
+
+
+@pytest.mark.parametrize("width", [1, 12, 32, 100])
+def test_messages_and_their_maximum_equal_those_in_float64(width):
+    torch.manual_seed(width)
+    adj = Adjacency.from_edges(torch.randint(30, (2, 70)), 30, self_loops=False)
+    shapes = (30, width), (70, 3), (3, width), (width,), (3, width), (width,)
+    given = [torch.randn(shape) for shape in shapes]
+
+    def computed(dtype):
+        inputs = [each.to(dtype).requires_grad_() for each in given]
+        out = ops.maximum(adj.by_edge, ops.gated(adj, *inputs)) + ops.maximum(adj, inputs[0])
+        return out, *torch.autograd.grad(out.sin().sum(), inputs)
+
+    found, expected = computed(torch.float32), computed(torch.float64)
+    assert_close(found, expected, atol=1e-4, rtol=1e-4, check_dtype=False)
+
+
+def test_equal_maxima_share_one_gradient():
+    adj = Adjacency.from_edges(torch.tensor([[0, 1, 2], [3, 3, 3]]), 4, self_loops=False)
+    x = torch.tensor([[-2.0, 5], [-1, 5], [-1, 4], [9, 9]], requires_grad=True)
+    out = ops.maximum(adj, x)
+    assert out.tolist() == [[0, 0], [0, 0], [0, 0], [-1, 5]]
+    assert torch.autograd.grad(out.sum(), x)[0].tolist() == [[0, 1], [1, 0], [0, 0], [0, 0]]
+
+
+def test_a_large_product_of_shapes_that_do_not_fit_is_refused(monkeypatch):
+    monkeypatch.setattr(dense, "_mkl_is_slow", lambda: True)
+    with pytest.raises(RuntimeError, match="cannot be multiplied"):
+        dense.linear(torch.ones(5000, 64), torch.ones(32, 32), None)

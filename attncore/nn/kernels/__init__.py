@@ -1,4 +1,4 @@
-"""The sparse operations, for each kind of device."""
+"""The sparse operations for each kind of device, and narrow dense products for the CPU."""
 
 from functools import cache
 from importlib import import_module
