@@ -44,9 +44,10 @@ def profile(work: Callable[[], Any]) -> dict[str, float]:
     """The shares of the time in dense products, in the sparse loops, and elsewhere."""
     profiler, seconds = cProfile.Profile(), Counter[str]()
     profiler.runcall(work)
-    for (file, _, name), (_, _, own, *_) in pstats.Stats(profiler).stats.items():  # type: ignore[attr-defined]
-        dense = re.search("_linear_pointwise|addmm|transposed_product", name)
-        seconds["dense" if dense else "sparse" if file.endswith("jit.py") else "other"] += own
+    for (file, _, name), (*_, callers) in pstats.Stats(profiler).stats.items():  # type: ignore[attr-defined]
+        for (caller, _, _), (_, _, own, _) in callers.items():
+            dense = re.search("_linear_pointwise|addmm|transposed_product|narrow.py", name + caller)
+            seconds["dense" if dense else "sparse" if file.endswith("jit.py") else "other"] += own
     return {name: round(value / seconds.total(), 3) for name, value in seconds.items()}
 
 

@@ -12,7 +12,8 @@ from torch import Tensor
 from attncore.nn.kernels.jit import kernel
 from attncore.nn.kernels.lanes import Array, Span, Value, Variable, if_above, loop, spans
 
-_ROWS, _COLUMNS = 8 if torch.backends.cpu.get_cpu_capability() == "AVX512" else 3, 32  # of a tile
+# A tile's totals, with a row of weights and one input, must fit the registers.
+_ROWS, _COLUMNS = (8, 32) if torch.backends.cpu.get_cpu_capability() == "AVX512" else (6, 16)
 _PIECE = 256  # rows that are added up in turn; few, for the cache and for rounding
 
 
