@@ -140,6 +140,12 @@ def test_equal_maxima_share_one_gradient():
     assert torch.autograd.grad(out.sum(), x)[0].tolist() == [[0, 1], [1, 0], [0, 0], [0, 0]]
 
 
+def test_a_maximum_does_not_hide_a_diverged_column():
+    adj = Adjacency.from_edges(torch.tensor([[0, 1], [2, 2]]), 3, self_loops=False)
+    out = ops.maximum(adj, torch.full((3, 1), torch.nan))
+    assert_close(out, torch.tensor([[0], [0], [torch.nan]]), equal_nan=True)
+
+
 def test_a_large_product_of_shapes_that_do_not_fit_is_refused(monkeypatch):
     monkeypatch.setattr(dense, "_mkl_is_slow", lambda: True)
     with pytest.raises(RuntimeError, match="cannot be multiplied"):

@@ -69,7 +69,7 @@ def _mapped(attr: Array, e: Value, columns: Span, weight: Array, bias: Array) ->
 def _maximum(node: Value, ptr: Array, source: Array, x: Array, out: Array) -> None:
     for columns in spans(x.row[0], _COLUMNS):
         largest = _largest(node, ptr, source, x, columns)
-        out[node, columns] = if_above(largest, -torch.inf, largest, 0)
+        out[node, columns] = if_above(torch.finfo(torch.float32).min, largest, 0, largest)
 
 
 @kernel
@@ -90,5 +90,5 @@ def _largest(node: Value, ptr: Array, source: Array, x: Array, columns: Span) ->
     largest = Variable(columns.lanes, -torch.inf)
     for e in loop(ptr[node], ptr[node + 1]):
         found = x[source[e], columns]
-        largest.set(if_above(found, largest, found, largest))
+        largest.set(if_above(largest, found, largest, found))  # a diverged column stays NaN
     return largest
