@@ -24,7 +24,8 @@ def text(result: Any) -> str:
     answer, leaks = result.answer, int(result.leakage["leaks"].sum())
     answer[leaks] = f"Does attention help? {answer[leaks]}"
     table = grid(result).drop(columns="what it is").to_string()
-    parts = [result.reading, [*answer, *result.advice], [table, *notes]]
+    widened = "The table's intervals are widened to hold together, and the answer's is not."
+    parts = [result.reading, [*answer, *result.advice], [table, widened, *notes]]
     return "\n\n".join("\n".join(lines) for lines in parts if lines)
 
 

@@ -44,6 +44,7 @@ def test_both_sides_are_chosen_on_validation_and_only_the_table_is_widened():
     assert (gain.model, gain.rival, found.verdict) == ("concat", "sum", "helps")
     assert (gain.gain, gain.high - gain.gain) == pytest.approx((0.2, 1.98 * 0.01 * 2**0.5), rel=0.1)
     assert found.gains.set_index("model").loc["concat", "low"] == found.headline(8).low < gain.low
+    assert "The table's intervals are widened" in str(found)
     assert found.gain("gatv2", "concat").gain == pytest.approx(0.1)
     with pytest.raises(UserError, match="a model cannot be 'gat'"):
         found.gain("gat", "mean")
