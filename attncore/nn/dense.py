@@ -3,12 +3,10 @@
 from dataclasses import replace
 from functools import cache, reduce
 from math import prod
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import torch
 from torch import Tensor, nn
-from torch._C._functorch import is_legacy_batchedtensor
-from torch.autograd.function import Function
 
 from attncore.nn import kernels, ops
 from attncore.nn.adjacency import Features, SparseFeatures
@@ -46,8 +44,8 @@ def linear(x: Features, weight: Tensor, bias: Tensor | None) -> Tensor:
     fits = x.shape[1:] == weight.shape[:1] and (bias is None or bias.shape == weight.shape[1:])
     plain = fits and x.is_cpu and x.dtype == weight.dtype == torch.float32
     if plain and x.numel() * weight.shape[1] >= _WITHOUT_MKL_FROM and _mkl_is_slow():
-        return _Linear.apply(x, weight, bias)
-    return x @ weight if bias is None else torch.addmm(bias, x, weight)
+        return ops.Kernel.apply(_plain_linear, _quick_linear, _quick_gradients, x, weight, bias)
+    return _plain_linear(x, weight, bias)
 
 
 def per_head(z: Tensor, matrices: Tensor) -> Tensor:
@@ -94,28 +92,23 @@ def transposed_product(a: Tensor, b: Tensor) -> Tensor:
     return reduce(Tensor.add_, pieces)
 
 
+def _plain_linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    return x @ weight if bias is None else torch.addmm(bias, x, weight)
+
+
+def _quick_linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    return product(x.contiguous(), weight.contiguous(), bias if bias is None else bias.contiguous())
+
+
+def _quick_gradients(grad: Tensor, x: Tensor, weight: Tensor, bias: Tensor | None) -> ops.Gradients:
+    grad = grad.contiguous()
+    of_x = product(grad, weight.contiguous().T) if x.requires_grad else None
+    return of_x, transposed_product(x.contiguous(), grad), None if bias is None else grad.sum(0)
+
+
 @cache
 def _mkl_is_slow() -> bool:
     """Only on AMD's processors. On Intel's, MKL finds a weight's gradient up to 8 times as fast."""
     from llvmlite import binding  # here, since it is slow to load
 
     return torch.backends.mkldnn.is_available() and binding.get_host_cpu_name().startswith("znver")
-
-
-class _Linear(Function):
-    @staticmethod
-    def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-        ctx.save_for_backward(x, weight)
-        bias = None if bias is None else bias.contiguous()
-        return product(x.contiguous(), weight.contiguous(), bias)
-
-    @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> ops.Gradients:
-        x, weight = ctx.saved_tensors
-        grad_bias = grad.sum(0) if ctx.needs_input_grad[2] else None
-        # These products have no second derivative, and no rule for a vectorised Jacobian.
-        if torch.is_grad_enabled() or is_legacy_batchedtensor(grad):
-            return grad @ weight.T, x.T @ grad, grad_bias
-        grad = grad.contiguous()
-        grad_x = product(grad, weight.contiguous().T) if ctx.needs_input_grad[0] else None
-        return grad_x, transposed_product(x.contiguous(), grad), grad_bias

@@ -49,7 +49,7 @@ def aggregate(adj: Adjacency, weights: Tensor, x: Tensor, sum_heads: bool = Fals
     def forward(weights: Tensor, x: Tensor) -> Tensor:
         return loops.aggregate(adj, weights, x, 1 if sum_heads else x.shape[1])
 
-    return _Kernel.apply(plain, forward, backward, weights, x)
+    return Kernel.apply(plain, forward, backward, weights, x)
 
 
 def gated(adj: Adjacency, x: Tensor, attr: Tensor, *maps: Tensor) -> Tensor:
@@ -79,7 +79,7 @@ def _on_messages(name: str, adj: Adjacency, plain: Any, *inputs: Tensor) -> Tens
     if _backend(inputs[0]) is portable:
         return plain(*inputs)
     ways = (getattr(kernels.load("messages"), each) for each in (name, f"{name}_backward"))
-    return _Kernel.apply(plain, *(partial(way, adj) for way in ways), *inputs)
+    return Kernel.apply(plain, *(partial(way, adj) for way in ways), *inputs)
 
 
 def edge_scores(adj: Adjacency, formula: Formula) -> Tensor:
@@ -110,7 +110,7 @@ def edge_scores(adj: Adjacency, formula: Formula) -> Tensor:
 
     if edge is None:
         forward = partial(loops.sample, adj, slope=slope)
-        scores = _Kernel.apply(plain, forward, backward, query, key, vector)
+        scores = Kernel.apply(plain, forward, backward, query, key, vector)
     else:
         scores = plain(query, key, vector, edge)
     return scores if scale == 1 else scores * scale
@@ -165,7 +165,7 @@ def attend(
     def backward(grad: Tensor, keep: Tensor | None, *rest: Any) -> Gradients:
         return None, *loops.attend_backward(adj, kind(*rest[:5], *numbers), keep, grad, *rest[5:])
 
-    return _Kernel.apply(plain, forward, backward, keep, *formula[:5])[:2]
+    return Kernel.apply(plain, forward, backward, keep, *formula[:5])[:2]
 
 
 def _in_steps(
@@ -210,7 +210,7 @@ def _widened(*tensors: Tensor) -> list[Tensor]:
     return [each if each.dtype == dtype else each.to(dtype) for each in tensors]
 
 
-class _Kernel(Function):
+class Kernel(Function):
     """``forward(*inputs)``, whose first output has the gradient ``backward(grad, *inputs, *rest)``.
 
     ``plain(*inputs)`` computes the same with autograd. It takes over for a second derivative, a

@@ -116,6 +116,22 @@ def test_dense_products_and_their_gradients_equal_those_in_float64(shape, monkey
     assert_close(found, expected, atol=1e-4, rtol=1e-4, check_dtype=False)
 
 
+@pytest.mark.parametrize("inputs", [5, 300])  # for our kernel, and for oneDNN
+def test_a_dense_products_second_derivatives_equal_those_worked_on_paper(inputs, monkeypatch):
+    monkeypatch.setattr(dense, "_WITHOUT_MKL_FROM", 0)
+    monkeypatch.setattr(dense, "_mkl_is_slow", torch.backends.mkldnn.is_available)
+    torch.manual_seed(0)
+    x, weight = torch.randn(1, inputs), torch.randn(inputs, 64)
+
+    def product(x):
+        return dense.linear(x, weight, None)[0]
+
+    jacobian = torch.autograd.functional.jacobian(product, x, vectorize=True)
+    hessian = torch.autograd.functional.hessian(lambda x: product(x).square().sum(), x)
+    assert_close(jacobian.squeeze(), weight.T)
+    assert_close(hessian.squeeze(), 2 * weight @ weight.T, atol=1e-3, rtol=1e-4)
+
+
 @pytest.mark.parametrize("width", [1, 12, 32, 100])
 def test_messages_and_their_maximum_equal_those_in_float64(width):
     torch.manual_seed(width)
