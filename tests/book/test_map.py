@@ -64,7 +64,7 @@ def test_a_prediction_can_hold_fail_or_stay_undecided():
     )
     needs = mapped.needs_of(curves(gatv2=(384, 384), max=(384, 384)))  # 384 is under twice 272
     assert mapped.foretold(points, needs).iloc[:, 1:].to_numpy().tolist() == [
-        ["1 of 2", "lookup, 2.0", ""],
+        ["1 of 2", "A lookup, 2.0", ""],
         ["1 of 2", "", "Marked, mean"],
         ["1 of 2", "Cora, 0.5", ""],
         ["1 of 2", "Cora, 0.5", ""],

@@ -23,6 +23,20 @@ def test_every_released_record_opens_whole_under_its_key():
     assert set(raw) == KEYS and all(opened[key] == fields for key, fields in raw.items())
 
 
+def test_the_first_protocols_records_still_open_whole(tmp_path):
+    """They have left the book, and a user's store may hold them."""
+    raw = {}
+    for line in (HERE / "retired.jsonl").read_text().splitlines():
+        fields = json.loads(line)
+        raw[fields["key"]], spec = fields, fields["spec"]
+        path = tmp_path / spec["dataset"] / f"{spec['setting']}-block-{spec['score']}.jsonl"
+        path.parent.mkdir(exist_ok=True)
+        with path.open("a") as file:
+            print(line, file=file)
+    opened = attncore.records(tmp_path).set_index("key")["record"]
+    assert len(raw) == 5 and opened.to_dict() == raw
+
+
 def test_the_same_records_export_the_same_numbers():
     released = set(EXPORT.index.unique(0))
     chapters = [c for c in CHAPTERS if released & set(find_chapter(c).exhibits)]
