@@ -54,6 +54,11 @@ def test_validation_chooses_the_arm_that_the_others_are_measured_by():
     assert mapped.needs_of(runs[runs["labels"] != 96]).empty
 
 
+def test_without_a_study_no_arm_needs_anything():
+    needs = mapped.needs_of(mapped.curves_of(mapped.finals_of(None)))
+    assert needs.empty and needs["high"].dtype == float
+
+
 def test_a_prediction_can_hold_fail_or_stay_undecided():
     points = gains(
         ("lookup", 2, "helps", 1, 0.9),
