@@ -15,7 +15,12 @@ from attncore.runs.store import Store, published, published_dir
 
 
 def test_every_published_record_is_planned_and_comes_from_a_clean_commit():
-    planned = specs_of(gathered(CHAPTERS, Parameters(), published()))
+    plans = [  # the last two are the guide's, which a page shows only when they are complete
+        (CHAPTERS, Parameters()),
+        (["light_gat"], Parameters(profile="paper")),
+        (["static_attention"], Parameters(profile="paper", datasets=("ppi",), seeds=3)),
+    ]
+    planned = specs_of(each for plan in plans for each in gathered(*plan, published()))
     keys = {spec.key for spec in planned} | {s.teacher.key for s in planned if s.teacher}
     found = list(published())
     files = list(published_dir().glob("*/*.jsonl"))
