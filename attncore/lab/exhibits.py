@@ -70,7 +70,7 @@ class Exhibit:
     draw: style.Drawing | None = None
     alt: str = ""
     body: str = ""  # Markdown to show in place of the table
-    verdicts: Sequence[Contrast] = ()  # of claims, in a reader's run
+    verdicts: Sequence[Contrast] = ()  # of claims, which a reader's run compares in place of it
 
     @property
     def frame(self) -> pd.DataFrame:
@@ -101,7 +101,7 @@ class Exhibit:
         """In a reader's run, each of its values that the book has too; in rows, each verdict."""
         judges = {"gain", "verdict"} <= set(self.numbers) and not self.draw
         if not (book := judges and self.published()):
-            return list(self.verdicts)
+            return []
         ours, theirs = (each._grid().groupby(level=0, sort=False).first() for each in (self, book))
         found = []
         for row in ours.index.intersection(theirs.index):
@@ -130,7 +130,7 @@ class Exhibit:
             files |= {form: self._file(form) for form in (["csv"] if self.draw else ["csv", "tex"])}
         texts = {form: content.decode() for form, content in files.items()}
         metadata: dict[str, object] = {FILES: texts, IDLE: True} if self._idle else {FILES: texts}
-        if found := self.contrasts():
+        if found := list(self.verdicts) or self.contrasts():
             metadata[COMPARED] = title_of(self.caption) or "The claims' verdicts.", found
         display({"text/markdown": self.markdown()}, metadata=metadata, raw=True)
         # A table of means or intervals has the book's values in its cells. Any other is followed

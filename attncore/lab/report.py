@@ -19,6 +19,7 @@ def rewrite(notebook: NotebookNode, chapter: str) -> None:
     prose = "\n\n".join(cell.source for cell in notebook.cells if cell.cell_type == "markdown")
     title, _, prose = prose.partition("\n")
     code = [cell for cell in notebook.cells if cell.cell_type == "code"]
+    code = [cell for cell in code if "book-only" not in cell.metadata.get("tags", [])]
     opening = [f"# Your run: {title.lstrip('# ')}"]
     for cell in code:
         notes = [each for each in cell.outputs if CHANGED in each.get("metadata", {})]

@@ -81,6 +81,22 @@ def test_a_comparison_opens_with_its_verdict_and_leaves_out_what_does_not_apply(
     assert "Each of your values is from 3 runs" in shown_in(notebook)
 
 
+def test_the_first_page_opens_with_each_claim_whose_verdict_changed():
+    mine, book = (doctored("test_performance", **each) for each in ({"datasets": "ppi"}, {}))
+    before = {each.name: each.verdict for each in book.judge()}
+    changed = [each.claim.statement for each in mine.judge() if each.verdict != before[each.name]]
+    opening = reported("introduction", datasets="ppi").cells[0].source
+    assert changed and all(f"| {statement} | " in opening for statement in changed)
+    assert "in 0 of" not in opening
+
+
+def test_the_advice_shows_a_readers_gains_and_no_table_that_their_runs_cannot_change():
+    notebook = reported("should_i", datasets="cora", seeds=3)
+    assert re.search(r"\| Cora \| \w+, gain \S+ \| hurts, gain -0.025", notebook.cells[0].source)
+    assert "training epoch" not in shown_in(notebook) + notebook.cells[0].source
+    assert "first protocol" not in shown_in(reported("comparison", datasets="cora"))
+
+
 def test_a_summary_has_no_key_to_a_figure_and_an_untested_claim_is_named():
     notebook = reported("static_attention", datasets="cora", seeds=3)
     opening = notebook.cells[0].source
