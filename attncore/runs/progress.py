@@ -5,16 +5,18 @@ import sys
 import time
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from statistics import fmean
 
 from tqdm import tqdm
 
 from attncore.markup import counted
 from attncore.runs.store import Store, published
 from attncore.training.checkpoints import Checkpoint
+from attncore.training.records import Record
 from attncore.training.spec import SEARCHED, Spec
 
 _FIRST_LINE, _LONGEST_SILENCE = 15, 900  # seconds between lines in a log, which double
-_EPOCHS_IN_PATIENCES = 2.5  # about how long a run lasts if early stopping ends it
+_EPOCHS_IN_PATIENCES = 2.5  # about how long a run lasts, if no record of its kind shows that
 _UNKNOWN_PACE = 0.05  # seconds for a layer's epoch on data that have no record
 
 
@@ -70,11 +72,12 @@ class Progress:
 def forecast(todo: list[Spec], store: Store, jobs: int) -> Iterator[str]:
     """For a dry run: a line for each group of seeds, and one for all, with a rough time."""
     counts, groups = Counter(spec.group for spec in todo), {spec.group: spec for spec in todo}
-    paces = {name: _paces(name, store) for name in {spec.dataset for spec in todo}}
+    known = {name: _records(name, store) for name in {spec.dataset for spec in todo}}
+    paces = {name: _paces(records) for name, records in known.items()}
     seconds = {}
     for group, spec in groups.items():
         pace = len(spec.heads) * _nearest(spec, paces[spec.dataset])
-        seconds[group] = pace * min(spec.epochs, _EPOCHS_IN_PATIENCES * spec.patience)
+        seconds[group] = pace * _length(spec, known[spec.dataset])
         cost = _duration(counts[group] * seconds[group])
         yield f"{counts[group]:4} x {str(spec).rpartition(' seed')[0]}: about {cost}"
     if jobs := min(jobs, len(todo)):
@@ -84,13 +87,28 @@ def forecast(todo: list[Spec], store: Store, jobs: int) -> Iterator[str]:
         yield "That leaves out what follows a search's trials: its best, on each further split."
 
 
-def _paces(dataset: str, store: Store) -> dict[tuple[str, int], float]:
+def _records(dataset: str, store: Store) -> list[Record]:
+    return [*published().of(dataset), *Store(store.root, published=False).of(dataset)]
+
+
+def _length(spec: Spec, records: list[Record]) -> float:
+    """The epochs of runs with its model and patience, and no lower cap to cut them short."""
+    found = [
+        min(each["training"]["last_epoch"], spec.epochs)
+        for each in records
+        if (each.spec.model, each.spec.patience) == (spec.model, spec.patience)
+        and each.spec.epochs >= spec.epochs
+    ]
+    return fmean(found or [min(spec.epochs, _EPOCHS_IN_PATIENCES * spec.patience)])
+
+
+def _paces(records: list[Record]) -> dict[tuple[str, int], float]:
     """The CPU seconds of a layer's epoch in a dataset's records, for each model and width."""
     seconds: Counter[tuple[str, int]] = Counter()
     epochs: Counter[tuple[str, int]] = Counter()
-    for record in (*published().of(dataset), *Store(store.root, published=False).of(dataset)):
+    for record in records:
         if record["device"] == "cpu":
-            kind = record.spec.model, record.spec.width
+            kind = record.spec.model, _width(record.spec)
             seconds[kind] += record["seconds"]
             epochs[kind] += len(record.spec.heads) * record["training"]["last_epoch"]
     return {kind: seconds[kind] / count for kind, count in epochs.items() if count}
@@ -98,8 +116,13 @@ def _paces(dataset: str, store: Store) -> dict[tuple[str, int], float]:
 
 def _nearest(spec: Spec, paces: dict[tuple[str, int], float]) -> float:
     """The pace at the nearest width, of the same model if there is one."""
-    kinds = sorted(paces, key=lambda kind: (kind[0] != spec.model, abs(kind[1] - spec.width)))
+    kinds = sorted(paces, key=lambda kind: (kind[0] != spec.model, abs(kind[1] - _width(spec))))
     return paces[kinds[0]] if kinds else _UNKNOWN_PACE
+
+
+def _width(spec: Spec) -> int:
+    """Of a whole layer, which in the paper's networks is that of its heads side by side."""
+    return spec.width * (1 if spec.model in SEARCHED else spec.heads[0])
 
 
 def _epoch(spec: Spec) -> int:

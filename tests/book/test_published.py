@@ -50,3 +50,18 @@ def test_a_forecast_takes_its_pace_from_the_datasets_cpu_records(tmp_path, monke
     store.add(altered(other, lambda fields: fields["spec"].update(model="sage")))
     deeper = replace(todo[0], heads=(8,) * 6)  # six layers, where the record has two
     assert next(progress.forecast([deeper], store, 1)).endswith("about 30 min")
+
+
+def test_a_forecast_takes_a_runs_length_from_records_that_no_lower_cap_ended(tmp_path, monkeypatch):
+    store, spec = Store(tmp_path / "store", published=False), paper_spec("cora")
+    monkeypatch.setattr(progress, "published", lambda: Store(tmp_path, published=False))
+    for seed, cap, epochs in ((0, spec.epochs, 500), (1, spec.epochs, 700), (2, 60, 60)):
+
+        def change(fields, cap=cap, epochs=epochs):  # a second for each epoch
+            fields["spec"]["epochs"], fields["training"]["last_epoch"] = cap, epochs
+            fields["seconds"] = epochs
+
+        store.add(altered(book_store().get(replace(spec, seed=seed)), change))
+    uncapped, capped, patient = spec, replace(spec, epochs=540), replace(spec, patience=120)
+    times = [next(progress.forecast([each] * 3, store, 1)) for each in (uncapped, capped, patient)]
+    assert [each.rpartition("about ")[2] for each in times] == ["30 min", "26 min", "15 min"]
