@@ -85,9 +85,10 @@ def test_the_first_page_opens_with_each_claim_whose_verdict_changed():
     mine, book = (doctored("test_performance", **each) for each in ({"datasets": "ppi"}, {}))
     before = {each.name: each.verdict for each in book.judge()}
     changed = [each.claim.statement for each in mine.judge() if each.verdict != before[each.name]]
-    opening = reported("introduction", datasets="ppi").cells[0].source
+    notebook = reported("introduction", datasets="ppi")
+    opening = notebook.cells[0].source
     assert changed and all(f"| {statement} | " in opening for statement in changed)
-    assert "in 0 of" not in opening
+    assert "in 0 of" not in opening and "<small>narrow" not in shown_in(notebook)
 
 
 def test_the_advice_shows_a_readers_gains_and_no_table_that_their_runs_cannot_change():
