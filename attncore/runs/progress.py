@@ -10,7 +10,7 @@ from statistics import fmean
 from tqdm import tqdm
 
 from attncore.markup import counted
-from attncore.runs.store import Store, published
+from attncore.runs.store import Store
 from attncore.training.checkpoints import Checkpoint
 from attncore.training.records import Record
 from attncore.training.spec import SEARCHED, Spec
@@ -72,7 +72,7 @@ class Progress:
 def forecast(todo: list[Spec], store: Store, jobs: int) -> Iterator[str]:
     """For a dry run: a line for each group of seeds, and one for all, with a rough time."""
     counts, groups = Counter(spec.group for spec in todo), {spec.group: spec for spec in todo}
-    known = {name: _records(name, store) for name in {spec.dataset for spec in todo}}
+    known = {name: list(Store(store.root).of(name)) for name in {spec.dataset for spec in todo}}
     paces = {name: _paces(records) for name, records in known.items()}
     seconds = {}
     for group, spec in groups.items():
@@ -85,10 +85,6 @@ def forecast(todo: list[Spec], store: Store, jobs: int) -> Iterator[str]:
         yield f"{counted(len(todo), 'run')} to train: about {wall} on CPUs, {jobs} at a time."
     if any(spec.model in SEARCHED and spec.seed == 0 for spec in todo):
         yield "That leaves out what follows a search's trials: its best, on each further split."
-
-
-def _records(dataset: str, store: Store) -> list[Record]:
-    return [*published().of(dataset), *Store(store.root, published=False).of(dataset)]
 
 
 def _length(spec: Spec, records: list[Record]) -> float:

@@ -35,10 +35,10 @@ def test_the_table_to_compare_with_is_that_of_the_published_records():
 
 
 def test_a_forecast_takes_its_pace_from_the_datasets_cpu_records(tmp_path, monkeypatch):
-    store, spec = Store(tmp_path / "store", published=False), paper_spec("cora")
-    monkeypatch.setattr(progress, "published", lambda: Store(tmp_path, published=False))
+    store, spec, book = Store(tmp_path / "own", published=False), paper_spec("cora"), book_store()
+    monkeypatch.setattr("attncore.runs.store.published_dir", lambda: tmp_path)
     for seed, device, pace in ((0, "cpu", 6), (1, "a GPU", 1)):
-        record = book_store().get(replace(spec, seed=seed))
+        record = book.get(replace(spec, seed=seed))
         change = {"device": device, "seconds": pace * record["training"]["last_epoch"]}
         store.add(altered(record, lambda fields, change=change: fields.update(change)))
     todo = [replace(spec, epochs=100, seed=seed) for seed in range(4)]
@@ -46,22 +46,22 @@ def test_a_forecast_takes_its_pace_from_the_datasets_cpu_records(tmp_path, monke
         "   4 x cora transductive concat width 8: about 40 min",
         "4 runs to train: about 20 min on CPUs, 2 at a time.",
     ]
-    other = book_store().get(replace(spec, seed=2))
+    other = book.get(replace(spec, seed=2))
     store.add(altered(other, lambda fields: fields["spec"].update(model="sage")))
     deeper = replace(todo[0], heads=(8,) * 6)  # six layers, where the record has two
     assert next(progress.forecast([deeper], store, 1)).endswith("about 30 min")
 
 
 def test_a_forecast_takes_a_runs_length_from_records_that_no_lower_cap_ended(tmp_path, monkeypatch):
-    store, spec = Store(tmp_path / "store", published=False), paper_spec("cora")
-    monkeypatch.setattr(progress, "published", lambda: Store(tmp_path, published=False))
+    store, spec, book = Store(tmp_path / "own", published=False), paper_spec("cora"), book_store()
+    monkeypatch.setattr("attncore.runs.store.published_dir", lambda: tmp_path)
     for seed, cap, epochs in ((0, spec.epochs, 500), (1, spec.epochs, 700), (2, 60, 60)):
 
         def change(fields, cap=cap, epochs=epochs):  # a second for each epoch
             fields["spec"]["epochs"], fields["training"]["last_epoch"] = cap, epochs
             fields["seconds"] = epochs
 
-        store.add(altered(book_store().get(replace(spec, seed=seed)), change))
+        store.add(altered(book.get(replace(spec, seed=seed)), change))
     uncapped, capped, patient = spec, replace(spec, epochs=540), replace(spec, patience=120)
     times = [next(progress.forecast([each] * 3, store, 1)) for each in (uncapped, capped, patient)]
     assert [each.rpartition("about ")[2] for each in times] == ["30 min", "26 min", "15 min"]
