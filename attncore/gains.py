@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 import torch
+from scipy import special
 
 from attncore.errors import UserError, one_of
 from attncore.intervals import Interval, interval
@@ -72,7 +73,7 @@ def gain(
 
     Args:
         y: ``[items]`` class numbers or targets, or ``[items, labels]``. NaN is unknown, and so is
-            a negative class number.
+            a negative class number. One-hot rows are classes.
         ours: ``[runs, items]`` or ``[runs, items, classes or labels]``: logits, probabilities, or
             predicted classes or numbers. NaN where a run did not test an item.
         rival: the same. Its run ``r`` is paired with that of ``ours``, and tests the same items.
@@ -88,8 +89,16 @@ def gain(
     one_of("the metric", metric, SCORERS)
     if margin is not None and not 0 <= margin < math.inf:
         raise UserError(f"margin should be a number from 0 up, not {margin!r}")
-    labels = _labels(_numbers("y", y), metric)
+    labels = _labels(y := _numbers("y", y), metric)
     scores = [_runs(name, each, labels) for name, each in (("ours", ours), ("rival", rival))]
+    if not SCORERS[metric].is_error and any(_has_negative_class(y, each) for each in scores):
+        raise UserError(
+            f"the scores take {np.nanmin(y):g} for a class, but in y a negative number means no "
+            "label; number the classes from 0, or else write NaN in y where there is none"
+        )
+    several = (labels > 1).any() or any(each.shape[2] > 2 for each in scores)
+    if metric == "micro-F1" and labels.shape[1] == 1 and several:
+        metric = "accuracy"  # which it equals, when each item has one of several classes
     tested, theirs = (np.asarray(~np.isnan(s).all(2) & ~np.isnan(labels).all(1)) for s in scores)
     if tested.shape != theirs.shape or (tested != theirs).any():
         raise UserError(
@@ -138,7 +147,19 @@ def _labels(y: Array, metric: str) -> Array:
         return y
     if (levels % 1).any():
         raise UserError(f"{metric} needs class numbers in y; for amounts, use MAE or RMSE")
-    return y.clip(0) if levels.tolist() == [-1, 1] else np.where(y < 0, np.nan, y)
+    y = y.clip(0) if levels.tolist() == [-1, 1] else np.where(y < 0, np.nan, y)
+    known = ~np.isnan(y).all(1, keepdims=True)
+    one_hot = y.shape[1] > 1 and (y.sum(1, keepdims=True)[known] == 1).all()
+    return np.where(known, y.argmax(1, keepdims=True), np.nan) if one_hot else y
+
+
+def _has_negative_class(y: Array, scores: Array) -> bool:
+    """Whether a model predicts the negative number among classes from 0, or has a column for it."""
+    if y.size > len(y) or not ((y < 0).any() and (y == 0).any()):
+        return False
+    if scores.shape[2] > 1:
+        return scores.shape[2] > np.nanmax(y) + 1
+    return set(np.unique(scores[~np.isnan(scores)])) <= set(y.flat) and (scores < 0).any()
 
 
 def _runs(name: str, given: Any, labels: Array) -> Array:
@@ -169,7 +190,8 @@ def _as_scored(out: Array, y: Array, metric: str, tested: Array) -> tuple[Array,
     if y.shape[1] == 1 < columns and not SCORERS[metric].is_error:  # a score for each class
         if columns == 2:
             out = out[..., 1:] - out[..., :1] + 0.5 * probabilities
-        elif metric != "micro-F1":
+        else:  # a logit ranks items only beside the same item's others
+            out = out if probabilities else special.softmax(out, axis=2)
             y = np.where(np.isnan(y), np.nan, y == np.arange(columns))
     if y.shape[1] != out.shape[2] or (not SCORERS[metric].is_error and np.nanmax(y) > 1):
         raise UserError(
@@ -181,9 +203,11 @@ def _as_scored(out: Array, y: Array, metric: str, tested: Array) -> tuple[Array,
 
 def _as_classes(out: Array, y: Array, probabilities: bool, whole: bool) -> tuple[Array, Array]:
     """For accuracy, as one of two classes: is the prediction right?"""
-    if y.shape[1] > 1 and (np.nansum(y, axis=1) > 1).any():
-        raise UserError("accuracy needs one class for each item; for several, use micro-F1")
-    truth = y[:, 0] if y.shape[1] == 1 else np.nan_to_num(y).argmax(1)
+    if y.shape[1] > 1:
+        raise UserError(
+            "accuracy needs one class for each item, or a row of NaN; for several, use micro-F1"
+        )
+    truth = y[:, 0]
     if np.nanmax(truth) >= out.shape[2] > 1:
         raise UserError(
             f"y has the class {np.nanmax(truth):g}, but only {out.shape[2]} have scores"

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 from scipy import special, stats
-from sklearn.metrics import roc_auc_score
+from sklearn.metrics import accuracy_score, average_precision_score, f1_score, roc_auc_score
 
 import attncore
 from attncore.errors import UserError
@@ -52,6 +52,34 @@ def test_every_form_of_the_same_predictions_gives_the_same_gain():
     right = [((each > 0) == FLAGS).mean() for each in (OURS, RIVAL)]
     found = attncore.gain(FLAGS, OURS > 0, RIVAL > 0, metric="accuracy")
     assert found.gain == pytest.approx(right[0] - right[1])
+
+
+@pytest.mark.parametrize("metric", ["accuracy", "micro-F1", "ROC AUC", "average precision"])
+def test_every_form_of_three_classes_gives_scikit_learns_gain(metric):
+    rng = np.random.default_rng(2)
+    y, (ours, rival) = rng.integers(3, size=200), rng.normal(size=(2, 1, 200, 3))
+    ours += np.eye(3)[y] + 5 * rng.normal(size=(1, 200, 1))  # which no probability shows
+    score = {
+        "accuracy": lambda p: accuracy_score(y, p.argmax(1)),
+        "micro-F1": lambda p: f1_score(y, p.argmax(1), average="micro"),
+        "ROC AUC": lambda p: roc_auc_score(y, p, multi_class="ovr"),
+        "average precision": lambda p: average_precision_score(y, p),
+    }[metric]
+    lead = score(special.softmax(ours[0], 1)) - score(special.softmax(rival[0], 1))
+    for labels in (y, np.eye(3)[y]):
+        for form in (ours, special.softmax(ours, 2), special.log_softmax(ours, 2)):
+            assert attncore.gain(labels, form, rival, metric=metric).gain == pytest.approx(lead)
+
+
+def test_a_negative_label_is_none_unless_the_scores_make_it_a_class():
+    y = np.arange(30) % 3 - 1
+    right, wrong = np.eye(2)[y.clip(0)][None], 1 - y.clip(0)[None]
+    assert attncore.gain(y, right, wrong, metric="accuracy").gain == 1
+    for scores in (np.eye(3)[y + 1], np.where(y == 0, -1, y)):
+        with pytest.raises(UserError, match="take -1 for a class"):
+            attncore.gain(y, scores[None], wrong, metric="accuracy")
+    with pytest.raises(UserError, match="one class for each item"):
+        attncore.gain(np.eye(3)[y][:, :2], right, right, metric="accuracy")
 
 
 def test_agreement_on_few_items_is_not_certainty_and_no_bound_passes_1():
