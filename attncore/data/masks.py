@@ -21,6 +21,7 @@ _FLAGS = {
     **dict.fromkeys(("1", "1.0", "true", "t", "yes", "y"), True),
     **dict.fromkeys(("0", "0.0", "false", "f", "no", "n", "", "nan"), False),
 }
+_HELD_OUT = {"eval", "evaluation", "holdout", "heldout"}  # for validation or for the test
 _IN_NO_PART = {"", "nan", "none", "na", "n/a", "<na>", "null", "-", "?", "unused", "unknown"}
 _IN_NO_PART |= {"unlabeled", "unlabelled"}
 
@@ -111,9 +112,11 @@ def _worded(name: str, values: Array, items: int) -> list[int]:
     """Each item's part, if the column names them; otherwise nothing."""
     codes, words = _words(values if values.dtype.kind in "OUT" else np.empty(0), items)
     stray = sorted(set(words) - _PARTS.keys() - _IN_NO_PART)
-    if TRAIN in map(_PARTS.get, words) and not stray and len(words) > 1:
+    parts = {_PARTS[word] for word in words if word in _PARTS}
+    if TRAIN in parts and not stray and len(words) > 1:
         return np.array([_PARTS.get(word, UNUSED) for word in words])[codes].tolist()
-    if names_a_split(name):
+    holds_out = len(parts) > 1 or _HELD_OUT & set(map(_plain, stray))
+    if names_a_split(name) or (TRAIN in parts and holds_out):
         found = f"has {', '.join(map(repr, stray[:5]))}" if stray else "does not name parts"
         raise UserError(
             f"{name!r} {found}, so it cannot be read as a split. Write train, val and test in it; "

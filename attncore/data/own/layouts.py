@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterable
 from dataclasses import replace
-from decimal import Decimal
 from itertools import takewhile
 from statistics import mode
 
@@ -13,7 +12,7 @@ from attncore.data.graphs import Array
 from attncore.data.own import formats
 from attncore.data.own.rows import body, find_header, is_comment, read_rows, sample, trimmed
 from attncore.data.own.sources import Source, key, listed
-from attncore.data.own.tables import INDEX, Cells, Rows, Table, from_frame, from_rows
+from attncore.data.own.tables import INDEX, Cells, Rows, Table, as_text, from_frame, from_rows
 
 _NODE, _SUFFIX = r"(node|vertex|id|protein|gene|user)(id)?", r"(node|vertex)?(id|name)?"
 _END_NAMES = [  # the surest first
@@ -137,10 +136,8 @@ def _with_whole_ids(source: Source, rows: Rows, ids: set[str]) -> Rows:
     """With 7.0 or 7.0e+00 as 7, if the file writes ids that way, as NumPy does."""
 
     def whole(cell: str) -> str:
-        exact = (
-            cell not in ids and _AS_FLOAT.fullmatch(cell) and Decimal(cell) == int(Decimal(cell))
-        )
-        return str(int(Decimal(cell))) if exact else cell
+        text = as_text(float(cell)) if cell not in ids and _AS_FLOAT.fullmatch(cell) else ""
+        return text if text.isdigit() else cell
 
     ends = (cell for cells in sample(rows).values() for cell in cells[:2])
     if cell := next((cell for cell in ends if cell not in ids and whole(cell) in ids), None):

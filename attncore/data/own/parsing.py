@@ -24,6 +24,7 @@ _PLAIN = re.compile(r"[\d.eE+-]*")
 _ORNAMENTS = re.compile(r"[$€£¥]|(?<=\d)['’\s](?=\d{3}\b)|\s(?=%)")
 _NEGATIVE = re.compile(r"^\((.*)\)$|^(.*[.,]\d+)-$")  # as accountants write it
 _ITEM = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?|nan", re.IGNORECASE)
+_PRINTED = re.compile(r"(np\.\w+|array|tensor)\(|, (dtype|device|grad_fn)=[^,)]*|\)")  # by Python
 _TO_ASCII = str.maketrans("\u2212\uff0d\uff0b\uff0e\uff0c\uff05", "--+.,%")  # minus; wide forms
 _DAY_AND_MONTH = re.compile(r"(\d\d?)[-/.] ?(\d\d?)[-/.] ?\d\d")
 _TIME = re.compile(r"\d\d?:\d\d")
@@ -146,8 +147,8 @@ def _checked(table: Table, index: int, values: Array) -> Array:
 
 
 def _items(cell: str) -> list[str]:
-    items = re.split(r"[,;|\s]+", cell.strip("[](){} "))
-    return items if (len(items) > 1 or cell[0] == "[") and all(map(_ITEM.fullmatch, items)) else []
+    items = re.split(r"[,;|\s]+", _PRINTED.sub("", cell).strip("[]({} "))
+    return items if (len(items) > 1 or "[" in cell) and all(map(_ITEM.fullmatch, items)) else []
 
 
 def _reads_both_ways(cells: Array) -> bool:

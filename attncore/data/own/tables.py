@@ -101,7 +101,10 @@ def from_rows(
 
 
 def as_text(value: object) -> str:
-    """A value as a CSV file would have it; a whole number has no ``.0``, since it may be an id."""
+    """A value as a CSV file would have it; a whole number has no ``.0``, since it may be an id.
+
+    One that is too large for a float to hold exactly stays a float, and so matches no id.
+    """
     if isinstance(value, str | bytes):
         text = value if isinstance(value, str) else value.decode(errors="replace")
         return unicodedata.normalize("NFC", str(text)).strip()

@@ -149,6 +149,22 @@ def test_labels_that_are_only_bounds_get_a_note(ring):
     assert "bounds" not in str(ring(nodes=table(X, x=Y, relation="=")).notes)
 
 
+@pytest.mark.parametrize(
+    "printed",
+    [
+        "[np.float64({}), np.float64({})]",
+        "(np.float32({}), np.float32({}))",
+        "array([{}, {}], dtype=float32)",
+        "tensor([{},\n        {}], device='cuda:0', grad_fn=<SelectBackward0>)",
+        "[tensor({}), tensor({})]",
+    ],
+)
+def test_vectors_as_python_prints_them_are_features(ring, printed):
+    data = ring(nodes=table(vector=[printed.format(-x, 2 * x) for x in X]))
+    assert data.feature_names == ["x", "vector[0]", "vector[1]"]
+    assert np.allclose(data.x, np.outer(STANDARD, [1, -1, 1]), atol=1e-6)
+
+
 def test_a_target_that_one_row_dwarfs_gets_a_note(ring):
     notes = ring(nodes=table(np.where(np.arange(30) == 5, 4e6, X), x=Y)).notes
     assert "line 7: 4e+06 is so far" in notes[1] and "logarithm" in notes[1]
@@ -192,6 +208,8 @@ def test_a_split_without_validation_has_no_such_mask(ring):
     ("columns", "message"),
     [
         ({"split": np.array(["train", "val", "tset"])[PARTS[0]]}, "'split' has 'tset'"),
+        ({"set": np.array(["train", "val", "tset"])[PARTS[0]]}, "'set' has 'tset'"),
+        ({"role": np.array(["Training", "Hold-out"])[PARTS[0] % 2]}, "'role' has 'hold-out'"),
         ({"split": PARTS[0]}, "nodes.csv: 'split' .* cannot be read as a split"),
         ({"train_mask": PARTS[0] < 2, "test_mask": PARTS[0] > 0}, "nodes.csv.*masks overlap"),
         ({"train_mask": PARTS[0]}, "must hold only 0 and 1"),

@@ -127,3 +127,14 @@ def test_invalid_lines_can_be_skipped_but_not_most(ring):
         assert words in " ".join(data.notes)
     with pytest.raises(UserError, match="most edges do not join two nodes"):
         ring(lines(PAIRS + 20), skip_invalid=True)
+
+
+@pytest.mark.parametrize("first", [2**53 - 30, 2**53, 2**55])
+def test_ids_that_a_float_has_rounded_join_no_nodes(ring, first):
+    nodes = "id,class\n" + lines(([first + i, "ab"[i % 2]] for i in range(30)), ",")
+    edges = savetxt(PAIRS + first)
+    if first < 2**53:
+        assert ring(edges, nodes).edge_index.equal(ring().edge_index)
+    else:
+        with pytest.raises(UserError, match=r"node '\d\.\d+e\+1\d' is not in"):
+            ring(edges, nodes)
