@@ -158,6 +158,11 @@ class Comparison:
         usual = gains.usual_margin(self.metric, self._runs_of(rival)["test"].mean())
         return usual if self.margin is None else self.margin
 
+    def has_learnt(self, model: str) -> bool:
+        """Whether its runs clearly beat a guess that ignores the input."""
+        runs = self._runs_of(model)
+        return interval((direction(self.metric) * (runs["test"] - runs["blind"])).dropna()).low > 0
+
     @property
     def advised(self) -> str:
         """The best model without attention, unless the best with it helps.
@@ -261,8 +266,7 @@ class Comparison:
         return self.best(False, but=contender.name) or others
 
     def _doubt(self, winner: str, loser: str, least_lead: float) -> str:
-        runs = self._runs_of(winner)
-        if not interval((direction(self.metric) * (runs["test"] - runs["blind"])).dropna()).low > 0:
+        if not self.has_learnt(winner):
             return f"But {winner} may be no better than a guess that ignores the input."
         if self._runs_of(loser)["drift"].mean() >= least_lead:
             return f"But {loser} was still improving by enough to close that; allow more epochs."

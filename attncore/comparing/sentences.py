@@ -32,7 +32,7 @@ def answer(result: Any) -> list[str]:
         _bound(result, found, least.low, most.high),
         f"The model with attention that is best on validation ({found.model}) gains "
         f"{shown(result, found)} in {result.metric} over the best without ({found.rival}).",
-        found.doubt,
+        found.doubt or _nothing_learnt(result, found),
     ]
     for other in (
         each for each in (least, most) if each.gain < found.low or each.gain > found.high
@@ -120,6 +120,13 @@ def _bound(result: Any, found: Any, low: float, high: float) -> str:
     return f"Attention {adds} {least}at most {high:z.1f}{unit}."
 
 
+def _nothing_learnt(result: Any, found: Any) -> str:
+    """Two models that learnt nothing agree closely, which is no evidence against attention."""
+    if math.isnan(found.low) or any(map(result.has_learnt, (found.model, found.rival))):
+        return ""
+    return "But neither clearly beats a guess that ignores the input, so this says little."
+
+
 def _about_the_graph(result: Any) -> list[str]:
     if "none" not in result.records:
         return []
@@ -141,7 +148,7 @@ def _to_settle(result: Any, found: Any) -> str:
     if "epochs" in found.doubt:
         epochs = 3 * result.runs["epochs"].max()
         return f"To settle it, train for longer: {_call(result, epochs=epochs)}."
-    if found.doubt:
+    if found.doubt or _nothing_learnt(result, found):
         return "Neither model has clearly learnt anything. That takes better features or labels."
     margin, size = result.margin_over(found.rival), abs(found.gain)
     room = size if size > margin else margin - size  # the half-width that would decide

@@ -107,6 +107,13 @@ def test_a_win_needs_a_winner_that_learnt_and_a_loser_that_finished(doubt, words
     assert found.verdict == "unclear" and words in found.answer[0]
 
 
+def test_a_tie_of_models_that_learnt_nothing_says_so():
+    assert "ignores the input" not in result({}).answer[0]
+    tie, vague = result({}, blind=0.7), result({}, blind=0.7, items=0.01)
+    assert tie.verdict == "equivalent" and "neither clearly beats a guess" in tie.answer[0]
+    assert vague.verdict == "unclear" and "better features or labels" in vague.advice[1]
+
+
 def test_a_model_whose_runs_all_diverged_predicts_nothing():
     found = result({"concat": 0.8})
     found.records["concat"][:] = [Record(None, {"training": {"stopped": "diverged"}})]
