@@ -11,7 +11,7 @@ from attncore.data.own import features
 from attncore.data.own.layouts import read_edges
 from attncore.data.own.nodes import ID_COLUMNS
 from attncore.data.own.sources import Source, listed
-from attncore.data.own.tables import INDEX, Table
+from attncore.data.own.tables import INDEX, Table, whole_id
 
 
 def join(nodes: Table, source: Source, label_at: int) -> tuple[Table, Table, Array]:
@@ -21,6 +21,7 @@ def join(nodes: Table, source: Source, label_at: int) -> tuple[Table, Table, Arr
     if lone := len(columns) == 1 or numbered:  # only labels, whose rows count from 0 or from 1
         columns = [columns[0], np.arange(count), np.arange(count) + 1]
         nodes = replace(nodes, names=[nodes.names[0], INDEX, INDEX], columns=columns)
+    nodes = _with_integer_ids(nodes, _usual_ids(nodes, label_at))
     choices = _possible_ids(nodes, label_at)
     edges = read_edges(source, list(choices.values()))
     ends, names = pd.factorize(np.column_stack([edges.text(end) for end in edges.ids]).ravel())
@@ -29,7 +30,8 @@ def join(nodes: Table, source: Source, label_at: int) -> tuple[Table, Table, Arr
     ids, ends = nodes.text(id_at).tolist(), ends.reshape(-1, 2)
     places = {name: place for place, name in enumerate(ids)}
     # An apostrophe in front keeps a spreadsheet from running an id as a formula.
-    pairs = np.array([places.get(n, places.get(n.removeprefix("'"), -1)) for n in names])[ends]
+    spelt = (name if name in places else whole_id(name.removeprefix("'")) for name in names)
+    pairs = np.array([places.get(name, -1) for name in spelt])[ends]
     if (bad := (pairs < 0).any(1)).any():
         first, unknown = names[ends[bad][0]].tolist(), names[ends[pairs < 0][0]]
         problem = f"node {listed([unknown])} is not in {nodes.source}, whose ids are compared as "
@@ -66,17 +68,30 @@ def _repeats(pairs: Array, columns: list[Array]) -> Array:
     return pd.DataFrame(dict(enumerate([*pairs.T, *columns]))).duplicated().to_numpy()
 
 
+def _usual_ids(nodes: Table, label_at: int) -> int:
+    if given := nodes.source.options.id:
+        return nodes.place(given)
+    usual = (nodes.find(*ID_COLUMNS), *nodes.ids, 0, 1)
+    return next(index for index in usual if index is not None and index != label_at)
+
+
+def _with_integer_ids(nodes: Table, index: int) -> Table:
+    """With 7.0 as 7, if that whole column is written so, as a table of floats is."""
+    cells, columns = nodes.text(index), list(nodes.columns)
+    if all(whole_id(cell) != cell for cell in cells):
+        columns[index] = np.array(list(map(whole_id, cells)), object)
+        nodes.source.note(f"an id such as {cells[0]} is read as {columns[index][0]}")
+    return replace(nodes, columns=columns)
+
+
 def _possible_ids(nodes: Table, label_at: int) -> dict[int, Array]:
     """The usual column of ids, and then the others in which no value repeats."""
-    if given := nodes.source.options.id:
-        return {nodes.place(given): nodes.text(nodes.place(given))}
-    usual = (nodes.find(*ID_COLUMNS), *nodes.ids, 0, 1)
-    found = [next(index for index in usual if index not in (None, label_at))]
-    for index, column in enumerate(nodes.columns):
+    found = [_usual_ids(nodes, label_at)]
+    for index, column in enumerate([] if nodes.source.options.id else nodes.columns):
         fractions = re.fullmatch(r"-?\d*[.,]\d*[1-9].*", str(column[0]))
         if index != label_at and not fractions and len(set(column) - {""}) == len(column):
             found.append(index)
-    return {index: nodes.text(index) for index in found if index is not None}
+    return {index: nodes.text(index) for index in found}
 
 
 def _fitting_ids(nodes: Table, choices: dict[int, Array], names: set[str]) -> int:

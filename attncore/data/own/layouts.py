@@ -12,7 +12,7 @@ from attncore.data.graphs import Array
 from attncore.data.own import formats
 from attncore.data.own.rows import body, find_header, is_comment, read_rows, sample, trimmed
 from attncore.data.own.sources import Source, key, listed
-from attncore.data.own.tables import INDEX, Cells, Rows, Table, as_text, from_frame, from_rows
+from attncore.data.own.tables import INDEX, Cells, Rows, Table, from_frame, from_rows, whole_id
 
 _NODE, _SUFFIX = r"(node|vertex|id|protein|gene|user)(id)?", r"(node|vertex)?(id|name)?"
 _END_NAMES = [  # the surest first
@@ -22,7 +22,6 @@ _END_NAMES = [  # the surest first
 ]
 _NEIGHBOURS = re.compile(r"neighbou?r(s|list|ids|1)|adj(acent|acency)?(list)?")
 _ZERO = re.compile(r"(0+([.,]0*)?(e[+-]0+)?|false|na|nan)?", re.IGNORECASE)
-_AS_FLOAT = re.compile(r"\d{1,20}(\.\d{1,30})?[eE]\+?\d\d?|\d{1,20}\.0+")
 _DICT_ITEM = re.compile(r"'([^']*)': (?:np\.\w+\()?('[^']*'|\[[^]]*\]|[^,)}]*)")
 
 
@@ -136,8 +135,7 @@ def _with_whole_ids(source: Source, rows: Rows, ids: set[str]) -> Rows:
     """With 7.0 or 7.0e+00 as 7, if the file writes ids that way, as NumPy does."""
 
     def whole(cell: str) -> str:
-        text = as_text(float(cell)) if cell not in ids and _AS_FLOAT.fullmatch(cell) else ""
-        return text if text.isdigit() else cell
+        return cell if cell in ids else whole_id(cell)
 
     ends = (cell for cells in sample(rows).values() for cell in cells[:2])
     if cell := next((cell for cell in ends if cell not in ids and whole(cell) in ids), None):

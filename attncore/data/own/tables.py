@@ -18,6 +18,7 @@ from attncore.errors import UserError
 Cells = tuple[str, ...]
 Rows = dict[int, Cells]  # by their lines in the file
 INDEX = "pandas index"  # the column for an index with no name: it may be the ids, but is no feature
+_AS_FLOAT = re.compile(r"\d{1,20}(\.\d{1,30})?[eE]\+?\d\d?|\d{1,20}\.0+")
 
 
 @dataclass(frozen=True)
@@ -113,6 +114,12 @@ def as_text(value: object) -> str:
     if isinstance(value, float | np.floating) and value.is_integer() and abs(float(value)) < 2**53:
         return str(int(value))
     return "" if pd.isna(value) else str(value)
+
+
+def whole_id(cell: str) -> str:
+    """7.0 or 7.0e+00 as 7, and any other text as it is."""
+    text = as_text(float(cell)) if _AS_FLOAT.fullmatch(cell) else ""
+    return text if text.isdigit() else cell
 
 
 def column_number(column: str) -> int:

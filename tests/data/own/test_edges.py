@@ -138,3 +138,12 @@ def test_ids_that_a_float_has_rounded_join_no_nodes(ring, first):
     else:
         with pytest.raises(UserError, match=r"node '\d\.\d+e\+1\d' is not in"):
             ring(edges, nodes)
+
+
+LATE_ENDS = "kind year source target\n" + lines(["a", "b", *pair] for pair in PAIRS * 1.0)
+
+
+@pytest.mark.parametrize("edges", [lines(PAIRS), savetxt(PAIRS), LATE_ENDS], ids=len)
+def test_a_table_of_floats_has_whole_ids(ring, edges):
+    data = ring(edges, savetxt([[i, i % 2] for i in range(30)]), label="2")
+    assert data.edge_index.equal(ring().edge_index) and data.node_ids == ring().node_ids
