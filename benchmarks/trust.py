@@ -143,15 +143,19 @@ def carry_on(check: str) -> None:
             continue
 
 
+def holds(found: pd.DataFrame) -> pd.Series:
+    """Which intervals hold the truth: against another arm, the mean gain on the other graphs."""
+    gains = found.groupby(["kind", "rival"])["gain"]
+    others = (gains.transform("sum") - found["gain"]) / (gains.transform("size") - 1)
+    truth = others.where(found["rival"] != "itself", 0)
+    return (found["low"] <= truth) & (truth <= found["high"])
+
+
 def report() -> None:
     if len(found := outcomes("verdicts")):
         print(pd.crosstab(found["kind"], found["verdict"], margins=True), end="\n\n")
     if len(found := outcomes("coverage")):
-        # Against another arm, the truth is the mean gain on all the other graphs of the kind.
-        gains = found.groupby(["kind", "rival"])["gain"]
-        others = (gains.transform("sum") - found["gain"]) / (gains.transform("size") - 1)
-        truth = others.where(found["rival"] != "itself", 0)
-        found["holds"] = (found["low"] <= truth) & (truth <= found["high"])
+        found["holds"] = holds(found)
         print(found.pivot_table("holds", "kind", "rival", ["sum", "size"]), end="\n\n")
     print(outcomes("strength").to_string(index=False))
 

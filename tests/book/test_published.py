@@ -12,6 +12,7 @@ from attncore.lab.parameters import Parameters
 from attncore.probing.audit import BOOK
 from attncore.runs import progress
 from attncore.runs.store import Store, published, published_dir
+from benchmarks import trust
 
 
 def test_every_published_record_is_planned_and_comes_from_a_clean_commit():
@@ -32,6 +33,23 @@ def test_every_published_record_is_planned_and_comes_from_a_clean_commit():
 
 def test_the_table_to_compare_with_is_that_of_the_published_records():
     assert runpy.run_path(ROOT / "book/reference.py")["generated"]() == BOOK.read_text("utf-8")
+
+
+def test_the_guide_gives_the_outcomes_of_the_checks_on_the_comparison():
+    guide = (ROOT / "book/guide/comparing.md").read_text("utf-8")
+    verdicts, coverage, strength = map(trust.outcomes, trust.CHECKS)
+    needed = verdicts["kind"] == "half the example"
+    idle, lookups = verdicts["verdict"][~needed].tolist(), verdicts["verdict"][needed].tolist()
+    held = trust.holds(coverage).groupby([coverage["rival"], coverage["kind"]]).sum()
+    expected = [
+        f"`helps` on {idle.count('helps')} of {len(idle)} that",
+        f"{idle.count('unclear')} of those were `unclear`, and {idle.count('hurts')} `hurts`",
+        f"on {lookups.count('helps')} of {len(lookups)} lookups",
+        f"in {held.sum()} of {len(coverage)} cases",
+        *(" | ".join(str(held[r, kind]) for kind in trust.COVERAGE) for r in ("mean", "itself")),
+        *(f"| {row.ours:.3f} | {row.made:.3f} |" for row in strength.itertuples()),
+    ]
+    assert [each for each in expected if each not in guide] == []
 
 
 def test_a_forecast_takes_its_pace_from_the_datasets_cpu_records(tmp_path, monkeypatch):
