@@ -159,7 +159,7 @@ def _has_negative_class(y: Array, scores: Array) -> bool:
         return False
     if scores.shape[2] > 1:
         return scores.shape[2] > np.nanmax(y) + 1
-    return set(np.unique(scores[~np.isnan(scores)])) <= set(y.flat) and (scores < 0).any()
+    return bool((scores < 0).any() and np.isin(scores[~np.isnan(scores)], y).all())
 
 
 def _runs(name: str, given: Any, labels: Array) -> Array:

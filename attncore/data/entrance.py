@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import torch
 from scipy import sparse
 
 from attncore.data import masks, splits, tensors
@@ -18,7 +19,7 @@ from attncore.errors import UserError, one_of
 from attncore.gains import group_numbers
 from attncore.markup import counted
 
-_NOT_READ = ("pos", "z", "node_type", "time", "edge_time")
+_READ = ("x", "y", "edge_index", "groups", *tensors.EDGE_FEATURES)
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,7 @@ def dataset(title: str, data: Any, hints: Hints | None = None) -> Dataset:
     parts, mask_names = _given_splits(data, items, graph_level)
     values, stored = _values(items, graph_level)
     labels = _labels(values, stored, parts, hints)
+    unread = _unread(first, mask_names)
     x, filled = tensors.features(items)
     part = np.where(labels.known, TRAIN, UNUSED).astype(np.int8)
     no_edges = sparse.csr_array((x.shape[0],) * 2)
@@ -57,7 +59,7 @@ def dataset(title: str, data: Any, hints: Hints | None = None) -> Dataset:
         splits.check(split(graphs, number), f" in split {number}" if number else "")
     shared = np.intersect1d(split(graphs, 0).holding(TRAIN), split(graphs, 0).holding(TEST))
     settings: dict[str, Any] = {"transductive" if len(shared) else "inductive": split}
-    notes = [*_unlabelled(values, labels, parts), *filled, *edge_notes, *_unread(first)]
+    notes = [*_unlabelled(values, labels, parts), *filled, *edge_notes, *unread]
     notes += _text(first, "notes")
     names = {
         "label": [str(first.label_name)] if "label_name" in first else [],
@@ -123,9 +125,8 @@ def _given_splits(
     names = sorted({name for item in items for name in item.to_dict()})
     names = [n for n in names if masks.part_named(n) is not None or masks.names_a_split(n)]
     count = len(items) if graph_level else sum(item.num_nodes for item in items)
-    parts, used = masks.given_splits(
-        {n: _split_column(items, n, graph_level) for n in names}, count
-    )
+    columns = {name: _split_column(items, name, graph_level) for name in names}
+    parts, used = masks.given_splits(columns, count)
     if used or not (indexed := tensors.own_split(data)):
         return parts, used
     given, order, size = indexed
@@ -218,9 +219,18 @@ def _unlabelled(values: Array, labels: Labels, parts: Array | None) -> Iterator[
         yield f"Labels that are not used: {', and '.join(found)}."
 
 
-def _unread(item: Any) -> Iterator[str]:
-    if names := [name for name in _NOT_READ if name in item]:
-        yield f"Not read: {', '.join(names)}. To use one, put it in x or edge_attr."
+def _unread(item: Any, used: list[str]) -> list[str]:
+    """A note on the arrays that no model sees. It asks if one may be all the nodes' features."""
+    held = {n: v for n, v in item if isinstance(v, torch.Tensor | np.ndarray)}
+    names = [name for name in held if name not in (*_READ, *used)]
+    for name in names if item.x is None else ():
+        if "float" in str(held[name].dtype) and item.is_node_attr(name):
+            raise UserError(
+                f"there is no x, but {name} has a row for each node. Set x to the features, or to "
+                "a column of ones if the models should see only the edges"
+            )
+    note = f"Not read: {', '.join(names)}. To use one, put it in x or edge_attr."
+    return [note] if names else []
 
 
 def _class_names(labels: Labels, given: list[str]) -> list[Any]:

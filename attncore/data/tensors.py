@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+import copy
+from collections.abc import Iterator, Sequence, Sized
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,8 @@ import torch
 from scipy import sparse
 
 from attncore.attention import checked_edges
-from attncore.data.graphs import Array, compact, offsets
+from attncore.data.graphs import TRAIN, Array, compact, offsets
+from attncore.data.masks import part_named
 from attncore.errors import UserError
 from attncore.markup import counted
 
@@ -41,7 +43,8 @@ def graphs_in(data: Any) -> list[Any]:
             )
         if item.y is None or not ("edge_index" in item or "adj_t" in item) or not item.num_nodes:
             raise UserError(f"each Data needs nodes, y, and edge_index or adj_t; one is {item}")
-    return [item if "edge_index" in item else _with_edge_index(item) for item in items]
+    items = [item if "edge_index" in item else _with_edge_index(item) for item in items]
+    return list(map(_with_parts_unpacked, items))
 
 
 def own_split(data: Any) -> tuple[dict[str, Array], Array, int] | None:
@@ -119,6 +122,18 @@ def _with_edge_index(item: Any) -> Any:
         found["edge_weight" if values.dim() == 1 else "edge_attr"] = values
     rest = {name: value for name, value in item if name != "adj_t"}
     return type(item).from_dict(rest | found | {"num_nodes": item.num_nodes})
+
+
+def _with_parts_unpacked(item: Any) -> Any:
+    """With a dict of parts, such as ``split_idx["train"]``, as the attribute ``train_idx``."""
+    for name, held in item.to_dict().items():
+        pairs = held.items() if isinstance(held, dict) else ()
+        parts = {str(part): each for part, each in pairs if isinstance(each, Sized)}
+        if TRAIN in map(part_named, parts):
+            item = copy.copy(item)
+            del item[name]
+            item.update({f"{part}_idx" if part.isalpha() else part: parts[part] for part in parts})
+    return item
 
 
 def _rows(item: Any, name: str, count: int) -> Any:

@@ -10,6 +10,7 @@ from torch_geometric.transforms import ToSparseTensor
 from attncore.data import entrance, pyg
 from attncore.data.graphs import TEST, TRAIN, UNUSED, VALIDATION
 from attncore.data.splits import MASKS
+from attncore.errors import UserError
 from attncore.training.loading import load_plugin
 
 NODES = torch.arange(30)
@@ -164,6 +165,30 @@ def test_splits_named_as_in_a_table():
     assert read(ring(NODES % 3, **numbered), seed=3).part.tolist() == PARTS[3].tolist()
     graphs = [ring(torch.tensor([i % 3]), split=str(word)) for i, word in enumerate(words[0])]
     assert read(graphs).part.tolist() == PARTS[0].tolist()
+
+
+@pytest.mark.parametrize(("name", "ending"), [("split_idx", ""), ("split", ""), ("parts", "_mask")])
+def test_a_dict_of_parts_is_a_split(name, ending):
+    parts = {"train": NODES < 18, "valid": (NODES >= 18) & (NODES < 24), "test": NODES >= 24}
+    data = ring(NODES % 3)
+    data[name] = {part + ending: mask if ending else NODES[mask] for part, mask in parts.items()}
+    assert read(data).part.tolist() == [TRAIN] * 18 + [VALIDATION] * 6 + [TEST] * 6
+    assert name in data and len(data.keys()) == 4
+
+
+def test_every_array_that_no_model_sees_is_named():
+    data = ring(NODES % 3, weight=torch.ones(30), walk=np.ones((30, 2)), train_mask=NODES < 20)
+    data.update({"edge_weight": NODES / 7, "title": "mine", "sizes": {"train": 20}})
+    (note,) = entrance.dataset("mine", data).notes
+    assert note.startswith("Not read: weight, walk. ")
+
+
+def test_features_under_another_name_are_not_taken_for_none():
+    bare = Data(edge_index=RING, y=NODES % 3, n_id=NODES, num_nodes=30)
+    assert read(bare).x.shape == (30, 1)
+    bare.feat = torch.rand(30, 4)
+    with pytest.raises(UserError, match="no x, but feat has a row for each node"):
+        read(bare)
 
 
 def test_a_datasets_own_split_follows_its_graphs_when_they_are_reordered():
