@@ -75,7 +75,8 @@ def gain(
         y: ``[items]`` class numbers or targets, or ``[items, labels]``. NaN is unknown, and so is
             a negative class number. One-hot rows are classes.
         ours: ``[runs, items]`` or ``[runs, items, classes or labels]``: logits, probabilities, or
-            predicted classes or numbers. NaN where a run did not test an item.
+            predicted classes or numbers. NaN where a run did not test an item. For accuracy and
+            micro-F1, a label's logits must have both signs, or they could be something else.
         rival: the same. Its run ``r`` is paired with that of ``ours``, and tests the same items.
         metric: ``accuracy``, ``ROC AUC``, ``average precision``, ``micro-F1``, ``mean AUC``,
             ``MAE`` or ``RMSE``.
@@ -185,6 +186,8 @@ def _as_scored(out: Array, y: Array, metric: str, tested: Array) -> tuple[Array,
     if np.isnan(given).any() or (SCORERS[metric].is_error and np.isinf(given).any()):
         raise UserError("a tested item has NaN or infinity among its scores")
     probabilities = given.min() >= 0 and given.max() <= 1
+    if metric in ("accuracy", "micro-F1") and columns == y.shape[1] and not probabilities:
+        _check_threshold(given, y)
     if metric == "accuracy":
         return _as_classes(out, y, probabilities, whole=not (given % 1).any())
     if y.shape[1] == 1 < columns and not SCORERS[metric].is_error:  # a score for each class
@@ -199,6 +202,15 @@ def _as_scored(out: Array, y: Array, metric: str, tested: Array) -> tuple[Array,
             f"each class; y has {y.shape[1]} columns up to {np.nanmax(y):g}, the scores {columns}"
         )
     return out - 0.5 * (metric == "micro-F1" and probabilities), y
+
+
+def _check_threshold(given: Array, y: Array) -> None:
+    """Refuse scores for labels of 0 and 1 that would all fall on one side, if read as logits."""
+    if np.nanmax(y) <= 1 and not given.min() < 0 < given.max():
+        raise UserError(
+            f"the scores go from {given.min():g} to {given.max():g}, so they may be logits, or "
+            "else log-probabilities, percentages or other classes; pass probabilities, or 0 and 1"
+        )
 
 
 def _as_classes(out: Array, y: Array, probabilities: bool, whole: bool) -> tuple[Array, Array]:
@@ -216,6 +228,11 @@ def _as_classes(out: Array, y: Array, probabilities: bool, whole: bool) -> tuple
         predicted = out.argmax(2)
     elif whole and np.nanmin(out) >= 0:
         predicted = out[..., 0]
+        if (np.nanmin(out) - np.nanmin(truth)) * (np.nanmax(out) - np.nanmax(truth)) > 0:
+            raise UserError(
+                f"the predicted classes start at {np.nanmin(out):g}, and those in y at "
+                f"{np.nanmin(truth):g}; number both from 0, or pass a score for each class"
+            )
     elif np.nanmax(truth) <= 1:
         predicted = out[..., 0] > 0.5 * probabilities
     else:

@@ -82,6 +82,27 @@ def test_a_negative_label_is_none_unless_the_scores_make_it_a_class():
         attncore.gain(np.eye(3)[y][:, :2], right, right, metric="accuracy")
 
 
+@pytest.mark.parametrize("metric", ["accuracy", "micro-F1"])
+@pytest.mark.parametrize("form", [np.log, lambda p: 100 * p, lambda p: 1 + (p > 0.5)])
+def test_scores_with_no_known_threshold_are_refused_unless_they_are_only_ranked(metric, form):
+    ours = form(special.expit(OURS))
+    with pytest.raises(UserError, match="pass probabilities"):
+        attncore.gain(FLAGS, ours, RIVAL, metric=metric)
+    assert attncore.gain(FLAGS, ours, RIVAL, metric="ROC AUC").gain == pytest.approx(
+        np.mean([roc_auc_score(FLAGS, a) for a in ours])
+        - np.mean([roc_auc_score(FLAGS, b) for b in RIVAL])
+    )
+
+
+def test_classes_that_are_numbered_from_another_start_are_refused():
+    y = np.arange(30) % 5
+    for labels, predicted in ((y, y + 1), (y + 1, y)):
+        with pytest.raises(UserError, match="number both from 0"):
+            attncore.gain(labels, predicted, labels, metric="accuracy")
+    for always in (0, 2, 4):
+        assert attncore.gain(y, y, 0 * y + always, metric="accuracy").gain == pytest.approx(0.8)
+
+
 def test_agreement_on_few_items_is_not_certainty_and_no_bound_passes_1():
     assert attncore.gain(FLAGS[:50], OURS[:, :50], OURS[:, :50], metric="accuracy").high > 0.02
     found = attncore.gain([0, 1, 2], [[0, 1, 0]], [[1, 0, 2]], metric="accuracy")
