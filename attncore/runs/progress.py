@@ -26,6 +26,7 @@ class Progress:
     def __init__(self) -> None:
         self._terminal, self._finished = sys.stderr.isatty(), 0
         self._shares: dict[str, float] = {}  # how much is done of each run that has begun
+        self._resumed: dict[str, int] = {}  # the epoch from which a run goes on
         self._started = self._drawn = time.monotonic()
         meter = "{percentage:3.0f}%|{bar:20}| " if self._terminal else ""
         self._bar = tqdm(
@@ -35,9 +36,10 @@ class Progress:
 
     def expect(self, new: Iterable[Spec], left: int) -> None:
         """These runs have joined the queue, and ``left`` are now thought to remain in all."""
-        resumed = {spec.key: _share(spec, epoch) for spec in new if (epoch := _epoch(spec))}
-        self._shares |= resumed
-        self._bar.initial += sum(resumed.values())  # earlier work says nothing of today's pace
+        for spec in new:
+            if epoch := _epoch(spec):
+                self._resumed[spec.key], self._shares[spec.key] = epoch, _share(spec, epoch, epoch)
+                self._bar.initial += self._shares[spec.key]  # it says nothing of today's pace
         self._bar.total = self._finished + left
 
     def finish(self, spec: Spec) -> None:
@@ -61,7 +63,8 @@ class Progress:
         notes = [f"{self._finished}/{self._bar.total} runs"]
         for spec in running:
             if epoch := _epoch(spec):
-                self._shares[spec.key] = max(_share(spec, epoch), self._shares.get(spec.key, 0))
+                share = _share(spec, epoch, self._resumed.get(spec.key, 0))
+                self._shares[spec.key] = max(share, self._shares.get(spec.key, 0))
                 notes.append(f"{spec.dataset} epoch {epoch}")
         self._bar.n, self._drawn = self._finished + sum(self._shares.values()), time.monotonic()
         self._bar.set_description_str(", ".join(notes[:4]))
@@ -125,9 +128,15 @@ def _epoch(spec: Spec) -> int:
     return Checkpoint(spec.key).epoch()
 
 
-def _share(spec: Spec, epoch: int) -> float:
-    """How much of a run is done, if it goes on for its patience or else to its cap."""
-    return epoch / min(spec.epochs, epoch + spec.patience)
+def _share(spec: Spec, epoch: int, resumed: int) -> float:
+    """How much of a run is done, if it lasts the usual time, or else one more patience.
+
+    Of the epochs before it was ``resumed``, only the usual number count. Otherwise a long run's
+    share would hardly grow, and every waiting run would seem as slow.
+    """
+    usual = _EPOCHS_IN_PATIENCES * spec.patience
+    beyond = max(min(resumed + spec.patience, spec.epochs) - usual, 0)
+    return max(epoch - beyond, 0) / (min(spec.epochs, max(usual, epoch + spec.patience)) - beyond)
 
 
 def _duration(seconds: float) -> str:

@@ -1,3 +1,5 @@
+import re
+
 import pytest
 
 from attncore.runs import progress
@@ -16,8 +18,8 @@ def now(own_cache, monkeypatch):
     return now
 
 
-def reach(epoch):
-    note = Checkpoint(SPEC.key).path.with_suffix(".epoch")
+def reach(epoch, spec=SPEC):
+    note = Checkpoint(spec.key).path.with_suffix(".epoch")
     note.parent.mkdir(parents=True, exist_ok=True)
     note.write_text(str(epoch))
 
@@ -31,6 +33,19 @@ def test_the_time_left_follows_from_the_epochs_that_ended_today(resumed, left, n
     now[0] = 60
     bar.update([SPEC])
     assert capsys.readouterr().err == f"01:00 spent, {left} left; 0/1 runs, toy epoch 60\n"
+
+
+@pytest.mark.parametrize("resumed", [0, 150, 800, 5000])
+def test_how_long_a_run_had_gone_on_hardly_changes_the_time_left(resumed, now, capsys):
+    spec = Spec("toy", "transductive", epochs=10_000, patience=100)
+    reach(resumed, spec)
+    bar = progress.Progress()
+    bar.expect([spec], 50)
+    reach(resumed + 60, spec)
+    now[0] = 60
+    bar.update([spec])
+    hours = int(re.search(r"(\d+):\d\d:\d\d left", capsys.readouterr().err)[1])
+    assert 3 <= hours <= 10  # 50 runs of 250 to 750 epochs, at one a second
 
 
 def test_a_log_gets_a_few_plain_lines_in_an_hour(now, capsys):
