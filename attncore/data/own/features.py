@@ -30,6 +30,7 @@ _NOTES = {
     "copy": f"left out, because they give the label away: {{}}; {_KEEP}",
     "near copy": "each of these nearly gives the label: {}; use ignore= on any derived from it",
     "packed": "read as lists of numbers, each number a feature: {}",
+    "amounts": "read as numbers, without their unit: {}",
     "dates": "read as dates or times: {}",
     "categories": "read as categories: {}",
 }
@@ -38,7 +39,7 @@ _NOTES = {
 class Feature(NamedTuple):
     name: str
     values: Array  # numbers with NaN for a missing one, or else places in ``categories``
-    kind: str = "numbers"  # or "packed", "dates" or "categories"
+    kind: str = "numbers"  # or "amounts", "packed", "dates" or "categories"
     categories: tuple[str, ...] = ()
 
 
@@ -93,6 +94,8 @@ def _features(table: Table, index: int, kept: bool) -> Iterator[Feature | str]:
         yield "unnamed"
     elif (values := parsing.numbers(table, index)) is not None:
         yield "empty" if np.isnan(values).all() else Feature(name, values)
+    elif (values := parsing.amounts(table, index)) is not None:
+        yield Feature(name, values, "amounts")
     elif (days := parsing.dates(table, index)) is not None:
         yield Feature(name, days, "dates")
     elif (lists := parsing.packed_numbers(table, index)) is not None:

@@ -1,10 +1,11 @@
-"""A column's numbers, dates, lists of numbers or words, as people write them."""
+"""A column's numbers, amounts, dates, lists of numbers or words, as people write them."""
 
 import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
+from dataclasses import replace
 from statistics import mode
 
 import numpy as np
@@ -26,6 +27,8 @@ _NEGATIVE = re.compile(r"^\((.*)\)$|^(.*[.,]\d+)-$")  # as accountants write it
 _ITEM = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?|nan", re.IGNORECASE)
 _PRINTED = re.compile(r"(np\.\w+|array|tensor)\(|, (dtype|device|grad_fn)=[^,)]*|\)")  # by Python
 _TO_ASCII = str.maketrans("\u2212\uff0d\uff0b\uff0e\uff0c\uff05", "--+.,%")  # minus; wide forms
+_UNIT = re.compile(r"(?<=\d)\s?[^\d\s.,]\D{0,11}[23]?$")
+_DURATION = re.compile(r"(-?\d+ days?,? \+?)?\d\d?:\d\d:\d\d(\.\d+)?")  # as Python prints it
 _DAY_AND_MONTH = re.compile(r"(\d\d?)[-/.] ?(\d\d?)[-/.] ?\d\d")
 _TIME = re.compile(r"\d\d?:\d\d")
 _MAY_BE_DATE = re.compile(
@@ -58,6 +61,20 @@ def numbers(table: Table, index: int, strict: bool = True) -> Array | None:
         reading = f"{example} is read as {fits[mark][example]:.15g}"
         table.source.note(f"in column {table.names[index]!r}, {reading}", kind="decimal mark")
     return _values(table, index, fits[mark], "a number")
+
+
+def amounts(table: Table, index: int) -> Array | None:
+    """A column of text as numbers; ``None`` unless all have the same unit, or all are durations."""
+    given = list(_counts(cells := table.columns[index]))
+    if all(map(_DURATION.fullmatch, given)) and any("day" in cell for cell in given):
+        days = pd.Series(pd.to_timedelta(given, errors="coerce") / pd.Timedelta(days=1), given)
+        return _values(table, index, days.dropna().to_dict(), "a duration")
+    units = {unit[0].strip() if (unit := _UNIT.search(cell)) else "" for cell in given}
+    if len(units) > 1 or not any(units):
+        return None
+    bare = np.array([_UNIT.sub("", cell) for cell in cells], object)
+    columns = [*table.columns[:index], bare, *table.columns[index + 1 :]]
+    return numbers(replace(table, columns=columns), index, strict=False)
 
 
 def dates(table: Table, index: int) -> Array | None:

@@ -1,5 +1,7 @@
 """Labels, features, and what must not leak from one into the other or across a split."""
 
+from datetime import timedelta
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -163,6 +165,28 @@ def test_vectors_as_python_prints_them_are_features(ring, printed):
     data = ring(nodes=table(vector=[printed.format(-x, 2 * x) for x in X]))
     assert data.feature_names == ["x", "vector[0]", "vector[1]"]
     assert np.allclose(data.x, np.outer(STANDARD, [1, -1, 1]), atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    "written",
+    [
+        "{} kg".format,
+        "{}°C".format,
+        "{} mg/m2".format,
+        lambda x: f"{x}\u00a0€/m²".replace(".", ","),
+        lambda x: pd.Timedelta(days=x),
+        lambda x: str(timedelta(days=x)),
+    ],
+)
+def test_numbers_with_one_unit_are_those_numbers(ring, written):
+    data = ring(nodes=table(x=[*map(written, X[:-1]), None]))
+    assert np.allclose(data.x, ring(nodes=table(x=[*X[:-1], None])).x, atol=1e-5)
+
+
+@pytest.mark.parametrize("words", [["5 kg", "5 g", "7 kg"], ["1st", "2nd", "4th"], ["a1x", "b2x"]])
+def test_different_units_and_codes_are_categories(ring, words):
+    data = ring(nodes=table(x=np.repeat(words, 30 // len(words))))
+    assert data.feature_names == [f"x={word}" for word in sorted(words)]
 
 
 def test_a_target_that_one_row_dwarfs_gets_a_note(ring):
