@@ -30,6 +30,11 @@ def folded(summary: str, markdown: str) -> str:
     return f"<details><summary>{summary}</summary>\n\n{markdown}\n\n</details>"
 
 
+def number(value: object, form: str) -> str:
+    """``format``, but the order of a sum cannot tip a tie such as 0.7795 either way."""
+    return format(float(f"{value:.12g}") if isinstance(value, float) else value, form)
+
+
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 

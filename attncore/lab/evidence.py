@@ -9,7 +9,7 @@ import pandas as pd
 
 from attncore.lab.claims import Check, Claim, verdict
 from attncore.lab.exhibits import OVERTURNED, Contrast, Exhibit
-from attncore.markup import counted, folded, markdown_table, plain
+from attncore.markup import counted, folded, markdown_table, number, plain
 
 _PLURAL = {"holds": "hold", "fails": "fail"}
 
@@ -85,7 +85,7 @@ def _checks(checks: list[Check]) -> str:
 def _effect(check: Check) -> str:
     effect = check.effect
     interval = f" ({effect.low:.3f} to {effect.high:.3f})" if effect.runs > 1 else ""
-    return f"{effect.mean:.3f}{interval}" if effect.runs else ""
+    return number(effect.mean, ".3f") + interval if effect.runs else ""
 
 
 def _bounds(check: Check) -> str:

@@ -20,7 +20,7 @@ from attncore.files import write_whole
 from attncore.lab import style
 from attncore.lab.claims import NOT_RUN
 from attncore.lab.paper import name as named
-from attncore.markup import counted, folded, markdown_table, plain
+from attncore.markup import counted, folded, markdown_table, number, plain
 from attncore.scoring import direction
 
 COLUMNS = ["exhibit", "row", "column", "paper", "mean", "std", "runs"]
@@ -169,7 +169,7 @@ class Exhibit:
             return digits(value)
         if not isinstance(digits, int):
             digits = next((digits[each] for each in (*where, "") if each in digits), 3)
-        return f"{value:z,.{digits}f}"
+        return number(value, f"z,.{digits}f")
 
     def _grid(self) -> pd.DataFrame:
         """The table as words. Its first column names the rows."""
@@ -327,7 +327,7 @@ class Intervals(Cells):
 
     def _lead(self, cell: Any) -> list[str]:
         spread = cell.obstacle or f"{cell.low:+.3f} to {cell.high:+.3f}"
-        return [f"{cell.mean:+.3f}", f"({spread})"] if cell.runs else [NOT_RUN]
+        return [number(cell.mean, "+.3f"), f"({spread})"] if cell.runs else [NOT_RUN]
 
 
 def title_of(caption: str) -> str:

@@ -25,7 +25,7 @@ from attncore.lab.paper import joined, name
 from attncore.lab.parameters import Parameters, parse
 from attncore.lab.provenance import provenance
 from attncore.lab.style import Drawing
-from attncore.markup import plain
+from attncore.markup import number, plain
 from attncore.runs import runner, weights
 from attncore.runs.store import Store, published
 from attncore.training.base import Model
@@ -149,7 +149,7 @@ class Study(Frames):
     def glue(self, form: str = ".3f", /, **values: object) -> None:
         """Give the prose its numbers by name, in one format. Text stays as it is."""
         words = {
-            k: v if isinstance(v, str) else "(not run)" if pd.isna(v) else format(v, form)
+            k: v if isinstance(v, str) else "(not run)" if pd.isna(v) else number(v, form)
             for k, v in values.items()
         }
         self.glued |= words

@@ -47,6 +47,14 @@ def test_a_count_of_runs_stands_once_for_the_cells_that_share_it(study):
     )
 
 
+def test_a_tie_reads_the_same_in_tables_and_prose_however_it_was_summed(study):
+    means = [0.7795 - 1e-15, 0.7795 + 1e-15]
+    table = study.table(pd.DataFrame({"r": "a", "c": ["x", "y"], "value": means}), "r", "c")
+    study.glue(one=means[0], other=means[1])
+    assert f"| {study.glued['other']} | {study.glued['one']} |" in table.markdown()
+    assert study.glued["one"] == study.glued["other"]
+
+
 def test_a_table_never_pools_conditions_or_counts_a_run_twice():
     study = doctored("static_attention", datasets="cora,pubmed", scores="dot", seeds=3)
     found = study.table(study.heads.query("state == 'trained'"), "score", values="entropy").frame
