@@ -124,6 +124,7 @@ def _gml(source: Source) -> pd.DataFrame:
     import networkx
 
     text = re.sub(r"\bgraph\s*\[", "graph [ multigraph 1 ", read_text(source))  # edges may repeat
+    text = re.sub(r" (NaN|[+-]?Inf)$", lambda word: word[0].upper(), text, flags=re.MULTILINE)
     graph = networkx.parse_gml(text, label=None)
     names = dict(graph.nodes(data="label"))
     if len(set(names.values()) - {None}) == len(graph):  # then GML's ids only number the nodes

@@ -77,7 +77,7 @@ def _unnamed(source: Source, rows: Rows, order: list[str], ids: set[str]) -> Tab
             return table
         if not stated and (table := _two_rows(source, data, ids)):
             return table
-        if stated or _lists_neighbours(source, data, ids):
+        if stated or (not _has_index(plain, ids) and _lists_neighbours(source, data, ids)):
             return _adjacency_list(source, body(source, rows, above, (), ids), ids)
     # The header is the first full row after any blank line, so no faulty edge is passed over.
     for line in [n for n in titles if all(m in rows for m in range(n, above + 2))] or titles[-1:]:
@@ -98,7 +98,9 @@ def _edge_list(source: Source, rows: Rows, line: int, header: Cells, ids: set[st
     rows, names = body(source, rows, line, header, ids), list(header)
     if source.delimiter == " " and any(c[2:3] and c[2][0] == "{" for c in sample(rows).values()):
         return _with_dictionaries(source, rows)
-    if len(names) <= 2:  # otherwise a long row has a stray separator
+    # Under two names, a further value is a feature, unless the first may be the row's name.
+    firsts = {cells[0] for cells in rows.values() if cells[2:] and cells[2] in ids}
+    if len(names) <= 2 and not (header and len(firsts) == len(rows)):
         width = max(map(len, [("", ""), *rows.values()]))
         names += ["" if header else f"edge {n + 1}" for n in range(len(names), width)]
     return _with_ends(from_rows(source, line if header else -1, names, rows.items()))
@@ -172,6 +174,13 @@ def _two_rows(source: Source, rows: Rows, ids: set[str]) -> Table | None:
     if _named_ends(edges[0][1]):
         return _with_ends(from_rows(source, *edges[0], edges[1:]))
     return _built(source, edges, *(f"edge {n + 1}" for n in range(2, len(grid))))
+
+
+def _has_index(rows: Rows, ids: set[str]) -> bool:
+    """Whether the first of three columns has no name, and numbers the rows and not the nodes."""
+    header, *others = rows.values()
+    known = sum(cells[0] in ids for cells in others)
+    return len(header) == 3 and not header[0] and known < 0.9 * len(others)
 
 
 def _lists_neighbours(source: Source, rows: Rows, ids: set[str]) -> bool:

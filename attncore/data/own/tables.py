@@ -92,6 +92,13 @@ def from_rows(
     source.limit(width, "columns")
     source.limit(width * len(rows), "cells of text")
     if long := {n: len(cells) for n, cells in rows if len(cells) > width}:
+        if 2 * sum(count == width + 1 for count in long.values()) > len(rows):
+            raise source.error(
+                "the header has one name too few. If the first column has the rows' names, as R's "
+                "write.table saves them, add a name for it in front; or else name the last "
+                "column, or put quotes round the values that hold the separator",
+                line,
+            )
         problem = f"there are {long[min(long)]} values, but the header has {width} columns; put "
         problem += "quotes round a value that holds the separator, or give another as delimiter="
         source.reject(problem, list(long), "skipped, with too many values")

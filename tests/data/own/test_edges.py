@@ -40,6 +40,10 @@ FORMS = {
     "rows from pandas": pd.DataFrame(PAIRS.T).to_csv(),
     "rows from pandas, no index": pd.DataFrame(PAIRS.T).to_csv(index=False),
     "rows from NumPy": savetxt(PAIRS.T),
+    "columns from pandas": pd.DataFrame(PAIRS).to_csv(),
+    "columns from R": '"","V1","V2"\n'
+    + lines(([f'"{i}"', *p] for i, p in enumerate(PAIRS, 1)), ","),
+    "weights with no name": "source target\n" + lines([a, b, a * b % 30] for a, b in PAIRS),
     "columns from NumPy": savetxt(PAIRS),
     "weights that look like ids": lines([a, b, (a * b) % 30] for a, b in PAIRS),
     "matrix": lines(MATRIX, ","),
@@ -96,6 +100,16 @@ def test_ends_in_other_columns(ring, edges, options):
     assert np.array_equal(ring(edges, **options).edge_index, BOTH_WAYS)
 
 
+@pytest.mark.parametrize("skip_invalid", [False, True])
+def test_row_names_that_the_header_lacks_are_asked_about(ring, skip_invalid):
+    tree = lines([f'"{i}"', i // 2, i] for i in range(1, 30))  # whose rows' names are all nodes
+    nodes = lines([f'"{i + 1}"', i, ["a", "b", ""][i % 3]] for i in range(30))
+    for files in ({"edges": f'"from" "to"\n{tree}'}, {"nodes": f'"id" "class"\n{nodes}'}):
+        with pytest.raises(UserError, match="line 1: the header has one name too few"):
+            ring(**files, skip_invalid=skip_invalid)
+    assert ring(f'"row" "from" "to"\n{tree}').edge_index[1, :3].tolist() == [1, 0, 2]
+
+
 def test_ends_that_are_not_found_are_explained(ring):
     with pytest.raises(UserError, match=r"'pp' is not in .* source= and target="):
         ring(lines(([a, "pp", b] for a, b in PAIRS), ","))
@@ -138,6 +152,15 @@ def test_ids_that_a_float_has_rounded_join_no_nodes(ring, first):
     else:
         with pytest.raises(UserError, match=r"node '\d\.\d+e\+1\d' is not in"):
             ring(edges, nodes)
+
+
+def test_a_round_id_may_have_an_exponent_as_in_r(ring):
+    nodes = "id,class\n" + lines(([99_990 + i, "ab"[i % 2]] for i in range(30)), ",")
+    data = ring(lines(PAIRS + 99_990), nodes.replace("100000", "1e+05"))
+    assert data.edge_index.equal(ring().edge_index) and data.node_ids[10] == "100000"
+    assert ring(
+        nodes="id,class\n" + lines(([i, "a" + i[-1]] for i in [*map(str, range(30)), "1.0"]), ",")
+    ).node_ids[1::29] == ["1", "1.0"]
 
 
 LATE_ENDS = "kind year source target\n" + lines(["a", "b", *pair] for pair in PAIRS * 1.0)

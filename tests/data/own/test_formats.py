@@ -98,6 +98,11 @@ def test_gml_in_its_own_encoding_or_in_utf_8(ring, encoding):
     assert ring(text, text, kinds="gml gml").class_names == ["1", "2", "Genève"]
 
 
+def test_a_missing_number_in_gml_as_igraph_writes_it(ring):
+    text = GML.decode().replace("class 0", "class NaN")
+    assert ring(text, text, kinds="gml gml").y.tolist().count(-1) == 10
+
+
 @pytest.mark.parametrize(
     "form", [np.asarray, np.transpose, lambda masks: masks.nonzero()[1].reshape(4, 10)]
 )
