@@ -20,6 +20,11 @@ def plain(text: object) -> str:
     return re.sub(r"[\\`*|<>\[\]$&]|\b_|_\b", lambda mark: f"\\{mark[0]}", str(text))
 
 
+def unmarked(markdown: str) -> str:
+    """A line of Markdown as it reads, without its links, emphasis or escapes."""
+    return re.sub(r"\\(\W|_)|\[(.*?)\]\(.*?\)|\*\*|`|\B\*(\w.*?)\*", r"\1\2\3", markdown)
+
+
 def markdown_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     """A narrow cell may break before a ``±``, and never after it."""
     lines = [header, ["---"] * len(header), *rows]
@@ -49,28 +54,23 @@ def csv(frame: pd.DataFrame) -> str:
 def latex(
     grid: pd.DataFrame, caption: str, label: str, bold: Iterable[tuple[str, str]] = ()
 ) -> str:
-    """A ``table`` for the booktabs package, with the cells at some rows and columns in ``bold``.
-
-    LaTeX numbers it, so the caption loses its number.
-    """
-    caption = re.sub(
-        r"\[(.*?)\]\(.*?\)", r"\1", re.sub(r"^\*\*(Table|Figure).*?\*\* |\*\*|`", "", caption)
-    )
-    if grid.map(lambda cell: "†" in cell).any(axis=None):
-        caption += " † Still improving at the epoch cap."
+    """A ``table`` that shrinks to fit its column, with the cells at some places in ``bold``."""
     cells = grid.map(_escaped)
     for place in bold:
         cells.loc[place] = f"\\textbf{{{cells.loc[place]}}}"
     grid = cells.T if len(grid.columns) > max(len(grid), 6) else cells
     escaped = grid.rename(index=_escaped, columns=_escaped)
-    return "% Needs \\usepackage{booktabs}\n" + escaped.style.to_latex(
-        column_format="l" + "r" * len(grid.columns),
-        position_float="centering",
-        hrules=True,
-        caption=_escaped(caption),
-        label=f"tab:{label}" if label else None,
-    )
+    tabular = escaped.style.to_latex(column_format="l" + "r" * len(grid.columns), hrules=True)
+    lines = [
+        "% Needs \\usepackage{booktabs, graphicx}\n\\begin{table}\n\\centering",
+        caption and f"\\caption{{{_escaped(caption)}}}",
+        label and f"\\label{{tab:{label}}}",
+        r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
+        f"{tabular.strip()}}}\n\\end{{table}}\n",
+    ]
+    return "\n".join(filter(None, lines))
 
 
 def _escaped(text: str) -> str:
-    return "".join(_LATEX.get(mark, mark) for mark in text)
+    signed = re.sub(r"(?<![^\s(])-(?=\d)", "−", text)
+    return "".join(_LATEX.get(mark, mark) for mark in signed)

@@ -81,9 +81,6 @@ def caption(result: Any) -> str:
 
 def _latex(result: Any) -> str:
     cells, table = grid(result).drop(columns="what it is"), result.table.set_index("model")
-    gain = "gain (95% interval)"
-    cells[gain] = cells[gain].str.replace("-", "−")
     best = (table["mean"] * (1 if result.higher_is_better else -1)).idxmax()
     words = [caption(result), "The best mean is bold.", *result.answer, *result.cautions]
-    signed = " ".join(words).replace(" -0", " −0").replace("(-", "(−")
-    return markup.latex(cells, signed, "comparison", bold=[(best, cells.columns[0])])
+    return markup.latex(cells, " ".join(words), "comparison", bold=[(best, cells.columns[0])])

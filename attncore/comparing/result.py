@@ -231,7 +231,7 @@ class Comparison:
         return self._predictor.predicted(trained)
 
     def save(self, path: str | Path) -> Path:
-        """Write a page (``.html``), or the table (``.csv``, or ``.tex`` for booktabs)."""
+        """Write a page (``.html``), or the table (``.csv``, or ``.tex``)."""
         return reports.save(self, Path(path).expanduser())
 
     def __repr__(self) -> str:

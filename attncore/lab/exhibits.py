@@ -154,12 +154,18 @@ class Exhibit:
         if self.frame.empty:
             raise UserError(f"{self.name or 'this exhibit'} has no numbers to set as a table")
         if form == "tex":
-            return markup.latex(self._grid(), self.caption, self.name).encode()
+            unnumbered = re.sub(r"^\*\*(Table|Figure).*?\*\* ", "", self.caption)
+            caption = markup.unmarked(" ".join([unnumbered, *self._notes()]).strip())
+            return markup.latex(self._grid(), caption, self.name).encode()
         return style.render(lambda: style.table_picture(self._grid()), form)[0]
 
     def _rows(self, per_seed: bool) -> pd.DataFrame:
         """What its CSV file holds."""
         return self.frame
+
+    def _notes(self) -> list[str]:
+        """Sentences that its table cannot be read without."""
+        return []
 
     def _number(self, value: Any, *where: str) -> str:
         """``where`` is its column and row, either of which may have its own number of digits."""
@@ -256,18 +262,19 @@ class Means(Cells):
         words = []
         for row, rows in self.numbers.groupby("row", sort=False):
             for c in rows.itertuples():
-                words.append((row, c.column, self._words(c) + ("†" if c.improving else "")))
+                lost = f" ({c.diverged} diverged)" if c.runs and c.diverged else ""
+                words.append((row, c.column, self._words(c) + ("†" if c.improving else "") + lost))
                 if pd.notna(c.paper):
                     theirs = self._spread(c, c.paper, c.paper_std)
                     words.append((f"{row} ({self.source})", c.column, theirs))
         return _laid_out(words)[self.numbers["column"].unique()]
 
-    def _tables(self) -> list[str]:
-        """Wide tables are cut into pieces that fit a page, with one line of notes under them."""
-        counts, columns = set(self.numbers["runs"]) - {0}, self.numbers["column"].unique()
-        once = self.unit and len(counts) == 1
-        whose = "Each of your values" if self._books else "Each value"
-        notes = [f"{whose} is from {counted(counts.pop(), self.unit)}."] if once else []
+    def _notes(self, with_count: bool = True) -> list[str]:
+        notes = []
+        if with_count and self.unit and (counts := set(self.numbers["runs"]) - {0}):
+            whose = "Each of your values" if self._books else "Each value"
+            least = f"{min(counts):,} to " if len(counts) > 1 else ""
+            notes.append(f"{whose} is from {least}{counted(max(counts), self.unit)}.")
         if {"metric", "dataset", "measure"} <= set(self.values):
             scored = self.values[self.values["measure"].str.match("test|validation")]
             metrics = [
@@ -278,6 +285,12 @@ class Means(Cells):
             notes += [f"The score is {'; '.join(metrics)}."] if metrics else []
         if self.numbers["improving"].any():
             notes.append("† Still improving at the epoch cap.")
+        return notes
+
+    def _tables(self) -> list[str]:
+        """Wide tables are cut into pieces that fit a page, with one line of notes under them."""
+        once, columns = len(set(self.numbers["runs"]) - {0}) == 1, self.numbers["column"].unique()
+        notes = self._notes(with_count=once)
         pieces = np.array_split(columns, math.ceil(len(columns) / self.widest))
         tables = [self._table(list(piece), bool(self.unit) and not once) for piece in pieces]
         return [*tables, f"<small>{' '.join(notes)}</small>" if notes else ""]

@@ -88,6 +88,8 @@ def test_a_table_marks_improving_and_diverged_runs():
 def test_a_table_names_its_metric_and_its_file_keeps_the_mark(tmp_path):
     table = doctored("test_performance", datasets="cep,hiv", scores="concat").exhibit("table8")
     assert "The score is MAE (lower is better) on CEP; ROC AUC on HIV." in table.markdown()
+    latex = table.save(tmp_path / "a.tex").read_text()
+    assert "runs. The score is MAE (lower is better) on CEP; ROC AUC on HIV. $^\\dagger$" in latex
     saved = pd.read_csv(table.save(tmp_path / "a.csv")).set_index("row")["still_improving"]
     assert saved.to_dict() == {"CEP": True, "CEP, early stopping": False, "HIV": False}
 
@@ -136,6 +138,15 @@ def test_an_exhibit_saves_in_each_form(study, tmp_path):
         table.save(tmp_path / "a.docx")
     with pytest.raises(UserError, match="that is in test_performance"):
         study.exhibit("table8")
+
+
+def test_latex_has_minus_signs_and_no_markdown_and_fits_its_column(study, tmp_path):
+    rows = pd.DataFrame({"r": ["top-1", "top-1", "b"], "value": [-1.0, -1.0, 2.0]})
+    caption = r"**Table 9.** *Ours*, [linked](a.md), `code`, 2*3*4 and \*stars\*."
+    latex = study.table(rows, "r", caption=caption).save(tmp_path / "a.tex").read_text()
+    words = "Ours, linked, code, 2{*}3{*}4 and {*}stars{*}. Each value is from 1 to 2 runs."
+    assert f"\\caption{{{words}}}" in latex and "top-1 & $-$1.000" in latex
+    assert latex.index("\\resizebox") < latex.index("\\begin{tabular}")
 
 
 def test_a_readers_labels_stay_text(study, tmp_path):
