@@ -20,6 +20,7 @@ import torch
 _IGNORED = {
     *("__builtins__", "__name__", "__module__", "__package__", "__file__", "__firstlineno__"),
     *("__doc__", "__dict__", "__weakref__", "__slotnames__", "__warningregistry__", "_abc_impl"),
+    "__annotations_cache__",
 }
 _CODE = attrgetter(
     *("co_code", "co_consts", "co_names", "co_varnames", "co_freevars", "co_exceptiontable"),
