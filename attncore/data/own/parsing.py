@@ -17,6 +17,7 @@ from attncore.data.own.tables import Table
 MOST_CODES = 20  # a column with no more values than this may number categories
 BLANKS = {"", "na", "n/a", "n.a.", "#n/a", "nan", "null", "?", "<na>", "missing", "not available"}
 BLANKS |= {"unknown", "not known", "unlabeled", "unlabelled", "undefined"}
+BLANKS |= {r"\n"}  # \N, as databases write it
 MISSING = BLANKS | {"none", "nat", "-", "–", "—", "."}  # among words, these may be classes
 
 _NUMBER = r"[+-]?(?:(?:\d+|[1-9]\d{{0,2}}(?:{0}\d{{3}})+)(?:{1}\d*)?|{1}\d+)(?:[eE][+-]?\d+)?%?"

@@ -40,7 +40,7 @@ def test_a_lone_minus_one_is_no_label_unless_the_column_is_kept(ring):
 
 
 @pytest.mark.parametrize("classes", [("1", "2"), ("red", "white")])
-@pytest.mark.parametrize("word", ["unknown", "Unlabelled", "missing"])
+@pytest.mark.parametrize("word", ["unknown", "Unlabelled", "missing", r"\N"])
 def test_words_for_no_label(ring, classes, word):
     nodes = table([*classes, word] * 10)
     data = ring(nodes=nodes)
