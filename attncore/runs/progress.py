@@ -134,9 +134,9 @@ def _share(spec: Spec, epoch: int, resumed: int) -> float:
     Of the epochs before it was ``resumed``, only the usual number count. Otherwise a long run's
     share would hardly grow, and every waiting run would seem as slow.
     """
-    usual = _EPOCHS_IN_PATIENCES * spec.patience
+    usual, epoch = _EPOCHS_IN_PATIENCES * spec.patience, max(epoch, resumed)
     beyond = max(min(resumed + spec.patience, spec.epochs) - usual, 0)
-    return max(epoch - beyond, 0) / (min(spec.epochs, max(usual, epoch + spec.patience)) - beyond)
+    return (epoch - beyond) / (min(spec.epochs, max(usual, epoch + spec.patience)) - beyond)
 
 
 def _duration(seconds: float) -> str:

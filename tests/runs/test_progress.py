@@ -48,6 +48,17 @@ def test_how_long_a_run_had_gone_on_hardly_changes_the_time_left(resumed, now, c
     assert 3 <= hours <= 10  # 50 runs of 250 to 750 epochs, at one a second
 
 
+def test_a_run_may_go_on_from_before_its_last_noted_epoch(now, capsys):
+    spec = Spec("toy", "transductive", epochs=10_000, patience=100)
+    reach(400, spec)
+    bar = progress.Progress()
+    bar.expect([spec], 1)
+    reach(50, spec)
+    now[0] = 60
+    bar.update([spec])
+    assert capsys.readouterr().err == "01:00 spent, ? left; 0/1 runs, toy epoch 50\n"
+
+
 def test_a_log_gets_a_few_plain_lines_in_an_hour(now, capsys):
     bar = progress.Progress()
     bar.expect([SPEC], 2)
