@@ -119,7 +119,8 @@ def _doubt(feature: Feature, labels: Labels | None) -> str:
     if labels is None and len(feature.categories) > _MOST_EDGE_CATEGORIES:
         return "wide"
     leak = label_leak(feature.values, labels, not feature.categories) if labels else ""
-    is_id = leak != "copy" and feature.kind in ("numbers", "packed") and _is_identifier(feature)
+    numeric = feature.kind not in ("dates", "categories")
+    is_id = leak != "copy" and numeric and _is_identifier(feature)
     return "identifier" if is_id else leak
 
 

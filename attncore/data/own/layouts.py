@@ -99,8 +99,8 @@ def _edge_list(source: Source, rows: Rows, line: int, header: Cells, ids: set[st
     if source.delimiter == " " and any(c[2:3] and c[2][0] == "{" for c in sample(rows).values()):
         return _with_dictionaries(source, rows)
     # Under two names, a further value is a feature, unless the first may be the row's name.
-    firsts = {cells[0] for cells in rows.values() if cells[2:] and cells[2] in ids}
-    if len(names) <= 2 and not (header and len(firsts) == len(rows)):
+    firsts = (cells[0] for cells in rows.values() if cells[2:] and cells[2] in ids)
+    if len(names) <= 2 and not (header and len(set(firsts)) == len(rows)):
         width = max(map(len, [("", ""), *rows.values()]))
         names += ["" if header else f"edge {n + 1}" for n in range(len(names), width)]
     return _with_ends(from_rows(source, line if header else -1, names, rows.items()))
@@ -179,8 +179,8 @@ def _two_rows(source: Source, rows: Rows, ids: set[str]) -> Table | None:
 def _has_index(rows: Rows, ids: set[str]) -> bool:
     """Whether the first of three columns has no name, and numbers the rows and not the nodes."""
     header, *others = rows.values()
-    known = sum(cells[0] in ids for cells in others)
-    return len(header) == 3 and not header[0] and known < 0.9 * len(others)
+    known = (cells[0] in ids for cells in others)
+    return len(header) == 3 and not header[0] and sum(known) < 0.9 * len(others)
 
 
 def _lists_neighbours(source: Source, rows: Rows, ids: set[str]) -> bool:

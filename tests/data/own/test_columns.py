@@ -55,6 +55,7 @@ def test_words_for_no_label(ring, classes, word):
         ("userID", RNG.permutation(999)[:30], Y),
         ("card", RNG.randint(10**14, 10**15, 30), Y),
         ("n", range(1, 31), Y),
+        ("probe", [f"{n}_at" for n in range(1000, 1030)], Y),
         ("ticket", np.arange(30) * 13 % 30 * 9 + 200, Y),
         ("code", Y * 5 + 1, Y),
         ("word", np.array(["x", "y", "z"])[Y], Y),
