@@ -21,7 +21,7 @@ def test_a_sparsifier_is_set_against_each_rival_on_the_graphs_that_it_is_judged_
     assert "<small>published -0.004</small>" in leads.markdown()
     csv = leads.save(tmp_path / "a.csv").read_text()
     assert "\nan untrained GAT for each graph,PPI,0.2," in csv
-    assert "local degree & -0.050 (" in leads.save(tmp_path / "a.tex").read_text()
+    assert "local degree & $-$0.050 (" in leads.save(tmp_path / "a.tex").read_text()
 
 
 @pytest.mark.parametrize(
