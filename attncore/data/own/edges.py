@@ -77,13 +77,13 @@ def _usual_ids(nodes: Table, label_at: int) -> int:
 
 def _with_integer_ids(nodes: Table, index: int) -> Table:
     """With 7.0 as 7 and 1e+05 as 100000, if the ids are whole numbers and stay apart."""
-    cells, columns = nodes.text(index), list(nodes.columns)
+    cells = nodes.text(index)
     whole = np.array(list(map(whole_id, cells)), object)
     floats = cells[whole != cells]
     if len(floats) and all(map(str.isdigit, whole)) and len(set(whole)) == len(set(cells)):
-        columns[index] = whole
         nodes.source.note(f"an id such as {floats[0]} is read as {whole_id(floats[0])}")
-    return replace(nodes, columns=columns)
+        return nodes.with_column(index, whole)
+    return nodes
 
 
 def _possible_ids(nodes: Table, label_at: int) -> dict[int, Array]:

@@ -5,7 +5,6 @@ import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from dataclasses import replace
 from statistics import mode
 
 import numpy as np
@@ -74,8 +73,7 @@ def amounts(table: Table, index: int) -> Array | None:
     if len(units) > 1 or not any(units):
         return None
     bare = np.array([_UNIT.sub("", cell) for cell in cells], object)
-    columns = [*table.columns[:index], bare, *table.columns[index + 1 :]]
-    return numbers(replace(table, columns=columns), index, strict=False)
+    return numbers(table.with_column(index, bare), index, strict=False)
 
 
 def dates(table: Table, index: int) -> Array | None:

@@ -59,6 +59,9 @@ class Table:
         column = self.columns[index]
         return column if column.dtype == object else _texts(column)
 
+    def with_column(self, index: int, cells: Array) -> Table:
+        return replace(self, columns=[*self.columns[:index], cells, *self.columns[index + 1 :]])
+
     def only(self, rows: Array) -> Table:
         if rows.all():
             return self
