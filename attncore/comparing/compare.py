@@ -123,14 +123,15 @@ def leakage(
     items with a match, ``agreement`` how often their labels then agree, and ``chance`` the
     agreement with a random training item. A check ``leaks`` if at least 5% and five items match,
     and agree at least 90% of the time, with under a quarter of chance's errors. If a column is the
-    label recoded, a further row, ``label as a feature``, names it under ``features``.
+    label recoded, a further row, ``label as a feature``, names it under ``features``. For an edge's
+    column, that is the label of one end, or whether the two ends have the same class.
     """
     given = _checked(locals())
     with plugins.for_one_call():
         spec = data_spec(data, Hints(task, groups, given.unknown, given.directed, level))
         dataset = dataset_of(spec)
         graphs = dataset.in_setting(spec.setting, given.split)
-        return leaks_in(graphs, dataset.names.get("features"))
+        return leaks_in(graphs, dataset.names)
 
 
 def _trained(
@@ -139,7 +140,7 @@ def _trained(
     """Say what was read and whether it leaks, and then train what the search lacks."""
     dataset, first = dataset_of(search.data), search.graphs(0)
     sentences = reading(dataset, first, search.data.metric or metrics_of(first.kind)[0])
-    leaks = leaks_in(first, dataset.names.get("features"))
+    leaks = leaks_in(first, dataset.names)
     if search.result(store) is None:
         print(*sentences, *leak_sentences(leaks), sep="\n", file=sys.stderr)
     failures = runner.train(search.specs, store, device, jobs, scheduler, search.ahead)

@@ -1,7 +1,8 @@
 """Leaks: test items that repeat a training item and its label, and features that are the label."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,8 +13,8 @@ from sklearn.feature_selection import r_regression
 from torch.nn import functional as F
 
 from attncore.data.graphs import TEST, TRAIN, UNUSED, Array, Graphs
-from attncore.data.label_copies import label_leak
-from attncore.data.labels import Labels
+from attncore.data.label_copies import View, at_edges, label_leak
+from attncore.data.labels import MIN_LABELLED, Labels
 
 _RARE = 0.01  # features that more of the training nodes share may name a category, not a node
 _LEAST_SHARE, _LEAST_ITEMS, _LEAST_AGREEMENT = 0.05, 5, 0.9
@@ -22,8 +23,8 @@ _SKETCH = 64  # random directions, along which neighbourhoods are compared
 _SAMPLE = 2000  # labelled items, on which each feature is set against the label
 
 
-def leaks_in(graphs: Graphs, names: Sequence[str] | None = None) -> pd.DataFrame:
-    """The table of ``attncore.leakage``, for one split. ``names`` are those of the features."""
+def leaks_in(graphs: Graphs, names: Mapping[str, Sequence[str]]) -> pd.DataFrame:
+    """The table of ``attncore.leakage``, for one split. ``names`` are those of its dataset."""
     edges, x = graphs.without_loops().adjacency, sparse.csr_array(graphs.x, dtype=np.float32)
     features = _hashed(x.indices.astype(np.uint64) << np.uint64(32) | x.data.view("u4"), x.indptr)
     if graphs.graph_level:
@@ -39,7 +40,7 @@ def leaks_in(graphs: Graphs, names: Sequence[str] | None = None) -> pd.DataFrame
             "same neighbours": _matches(graphs, neighbours, looks, passed_over=[0]),
         }
     rows = [_row(check, pairs, graphs) | {"features": ""} for check, pairs in matches.items()]
-    if copies := [names[column] if names else f"x[:, {column}]" for column in _copies(graphs, x)]:
+    if copies := _label_copies(graphs.without_loops(), names):
         found = {"share": 1.0, "agreement": 1.0, "chance": np.nan, "leaks": True}
         rows.append({"check": "label as a feature", **found, "features": ", ".join(copies)})
     return pd.DataFrame(rows)
@@ -84,21 +85,36 @@ def _categories(graphs: Graphs, key: Array) -> Array:
     return np.asarray(common.index[~alike] if copies else common.index)
 
 
-def _copies(graphs: Graphs, x: sparse.csr_array) -> list[int]:
-    """The columns that are a label recoded. A graph's feature is its first node's."""
-    labelled = np.flatnonzero(graphs.part != UNUSED)
-    items = np.random.default_rng(0).permutation(labelled)[:_SAMPLE]
-    columns, found = x[graphs.ptr[items] if graphs.graph_level else items].astype(float), set()
-    for y in graphs.y[items].reshape(len(items), -1).T:
-        classes = () if graphs.kind == "regression" else ("some",)
-        labels = Labels(y, ~np.isnan(y), graphs.kind, classes)
-        rank = np.unique(y, return_inverse=True)[1]
-        targets = rank[:, None] == np.arange(rank.max() + 1) if classes else rank[:, None]
+def _label_copies(graphs: Graphs, names: Mapping[str, Sequence[str]]) -> list[str]:
+    """The names of the features that are a label recoded. A graph's is its first node's."""
+    rows = graphs.ptr[:-1] if graphs.graph_level else np.arange(graphs.num_nodes)
+    classes = () if graphs.kind == "regression" else ("some",)
+    labels = [
+        Labels(y, (graphs.part != UNUSED) & ~np.isnan(y), graphs.kind, classes)
+        for y in graphs.y.reshape(len(rows), -1).T
+    ]
+    found = _copies(graphs.x, [(rows, each) for each in labels], names.get("features"), "x")
+    if graphs.edge_attr is not None and not graphs.graph_level:
+        views = [view for each in labels for view in at_edges(each, np.column_stack(graphs.ends))]
+        found += _copies(graphs.edge_attr, views, names.get("edge features"), "edge_attr")
+    return found
+
+
+def _copies(features: Any, views: list[View], names: Sequence[str] | None, array: str) -> list[str]:
+    found = set()
+    for rows, labels in views:
+        items = np.random.default_rng(0).permutation(np.flatnonzero(labels.known))[:_SAMPLE]
+        if len(items) < MIN_LABELLED:
+            continue
+        columns = sparse.csr_array(features[rows[items]], dtype=float)
+        sample = replace(labels, y=labels.y[items], known=labels.known[items])
+        rank = np.unique(sample.y, return_inverse=True)[1][:, None]
+        targets = rank == np.arange(rank.max() + 1) if labels.classes else rank
         strength = np.abs([r_regression(columns, each.astype(float)) for each in targets.T]).max(0)
         for column in np.flatnonzero(strength > 0.15):  # the others are not worth a closer look
-            if label_leak(columns[:, [column]].toarray()[:, 0], labels, ordered=True) == "copy":
+            if label_leak(columns[:, [column]].toarray()[:, 0], sample, ordered=True) == "copy":
                 found.add(int(column))
-    return sorted(found)
+    return [names[column] if names else f"{array}[:, {column}]" for column in sorted(found)]
 
 
 def _hashed(values: Array, ptr: Array) -> Array:

@@ -61,11 +61,14 @@ def dataset(title: str, data: Any, hints: Hints | None = None) -> Dataset:
     settings: dict[str, Any] = {"transductive" if len(shared) else "inductive": split}
     notes = [*_unlabelled(values, labels, parts), *filled, *edge_notes, *unread]
     notes += _text(first, "notes")
+    by_place = [
+        f"{n}[{i}]" for n, places in graphs.edge_columns.items() for i in range(len(places))
+    ]
     names = {
         "label": [str(first.label_name)] if "label_name" in first else [],
         "classes": _class_names(labels, _text(first, "class_names")),
-        "features": _text(first, "feature_names"),
-        "edge features": _text(first, "edge_feature_names") or list(graphs.edge_columns),
+        "features": _column_names(first, "feature_names", x.shape[1]),
+        "edge features": _column_names(first, "edge_feature_names", len(by_place)) or by_place,
         "items": _text(first, "node_ids") if len(items) == 1 else [],
         "masks": mask_names,
     }
@@ -238,6 +241,11 @@ def _class_names(labels: Labels, given: list[str]) -> list[Any]:
     numbers = [int(each) if float(each).is_integer() else float(each) for each in labels.classes]
     named = all(number in range(len(given)) for number in numbers)
     return [given[int(number)] for number in numbers] if named else numbers
+
+
+def _column_names(item: Any, name: str, columns: int) -> list[str]:
+    """None if columns have been added or removed since they were named."""
+    return names if len(names := _text(item, name)) == columns else []
 
 
 def _text(item: Any, name: str) -> list[str]:

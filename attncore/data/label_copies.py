@@ -1,6 +1,7 @@
 """Columns of features that give the label away."""
 
 import math
+from dataclasses import replace
 from typing import Literal
 
 import numpy as np
@@ -8,7 +9,9 @@ import numpy as np
 from attncore.data.graphs import Array
 from attncore.data.labels import MIN_LABELLED, Labels
 
+View = tuple[Array, Labels]  # some rows of a table of features, and a label for each
 _BY_CHANCE = 1e-6
+_MOST_EDGES = 20_000  # that are set against the labels
 
 
 def label_leak(values: Array, labels: Labels, ordered: bool) -> Literal["copy", "near copy", ""]:
@@ -39,6 +42,22 @@ def label_leak(values: Array, labels: Labels, ordered: bool) -> Literal["copy", 
     else:
         near = correlation > 0.99 or (ordered and _in_bands(y, x))
     return "near copy" if near else ""
+
+
+def at_edges(labels: Labels, pairs: Array) -> list[View]:
+    """What an edge's features could give away: either end's label, and whether they share a class.
+
+    Each node or pair of nodes is seen through one edge, since its other edges are no new evidence.
+    """
+    rows = np.random.default_rng(0).permutation(len(pairs))[:_MOST_EDGES]
+    y, known, views = labels.y.ravel()[pairs[rows]], labels.known[pairs[rows]], []
+    for end in (0, 1):
+        one = np.unique(pairs[rows, end], return_index=True)[1]
+        views.append((rows[one], replace(labels, y=y[one, end], known=known[one, end])))
+    if labels.classes:
+        one = np.unique(np.sort(pairs[rows]), axis=0, return_index=True)[1]
+        views.append((rows[one], replace(labels, y=np.equal(*y[one].T), known=known[one].all(1))))
+    return views
 
 
 def _determines(x: Array, y: Array, pairs: Array) -> bool:

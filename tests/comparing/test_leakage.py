@@ -54,6 +54,31 @@ def test_a_feature_that_is_the_label_is_named(regression):
     assert found["leaks"] and found["features"] == "x[:, 4]"
 
 
+def test_a_column_that_was_added_after_the_names_goes_by_its_place():
+    data = noise()
+    data.feature_names, data.x = list("abcdef"), torch.column_stack([data.x, data.y])
+    assert checks(data).loc["label as a feature", "features"] == "x[:, 6]"
+
+
+@pytest.mark.parametrize("copy", [lambda y: y[0], lambda y: 5 - y[1], lambda y: y[0] == y[1]])
+def test_an_edge_feature_that_gives_labels_away_is_named(copy):
+    data = noise()
+    data.edge_weight = torch.rand(3000)
+    data.edge_attr = torch.column_stack([data.edge_index[0], torch.randint(3, (3000,))]).float()
+    assert "label as a feature" not in checks(data).index
+    data.edge_attr[:, 1] = copy(data.y[data.edge_index])
+    assert checks(data).loc["label as a feature", "features"] == "edge_attr[1]"
+
+
+def test_an_edge_that_goes_both_ways_is_one_piece_of_evidence():
+    data = noise()
+    once = torch.combinations(torch.arange(200))[torch.randperm(19900)[:500]].T
+    same = data.y[once[0]] == data.y[once[1]]
+    data.edge_index = torch.cat([once, once.flip(0)], dim=1)
+    data.edge_attr = (torch.rand(500) + 0.4 * same).argsort().argsort().repeat(2).float()
+    assert "label as a feature" not in checks(data).index
+
+
 def test_a_repeated_graph_is_found_in_any_order_of_its_nodes():
     torch.manual_seed(0)
     graphs = [

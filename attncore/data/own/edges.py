@@ -7,8 +7,10 @@ import numpy as np
 import pandas as pd
 
 from attncore.data.graphs import Array
+from attncore.data.label_copies import at_edges
+from attncore.data.labels import Labels
 from attncore.data.own import features
-from attncore.data.own.layouts import read_edges
+from attncore.data.own.layouts import ZERO, read_edges
 from attncore.data.own.nodes import ID_COLUMNS
 from attncore.data.own.sources import Source, listed
 from attncore.data.own.tables import INDEX, Table, whole_id
@@ -46,14 +48,17 @@ def join(nodes: Table, source: Source, label_at: int) -> tuple[Table, Table, Arr
 
 
 def distinct(
-    edges: Table, pairs: Array, ignored: set[int], kept: set[int]
+    edges: Table, ends: Array, labels: Labels, ignored: set[int], kept: set[int]
 ) -> tuple[Array, Array | None, list[str]]:
     """The pairs without loops or repeats, their features if there are any, and those' names."""
-    pairs, skip = np.sort(pairs), {*edges.ids, *ignored}
+    skip = {*edges.ids, *ignored}
+    present = ~_absent(edges, ends, skip | kept)
+    edges, ends, pairs = edges.only(present), ends[present], np.sort(ends[present])
     loops = pairs[:, 0] == pairs[:, 1]
     cells = [c for i, c in enumerate(edges.columns) if i not in skip and edges.names[i] != INDEX]
     rows = ~loops & ~_repeats(pairs, cells)  # so that listing both ways changes no column's kind
-    found = features.read_features(edges.only(rows), skip, kept) if rows.any() else []
+    views = at_edges(labels, ends[rows])
+    found = features.read_features(edges.only(rows), skip, kept, views) if rows.any() else []
     new = ~_repeats(pairs := pairs[rows], [each.values for each in found])
     if loops.any():
         edges.source.note(f"self loops, left out because every node gets one: {loops.sum()}")
@@ -61,6 +66,24 @@ def distinct(
         edges.source.note(f"edges listed again, either way round, and counted once: {again}")
     values, names = features.encoded(found, new) if found else (None, [])
     return pairs[new], None if values is None else values.toarray(), names
+
+
+def _absent(edges: Table, ends: Array, skip: set[int]) -> Array:
+    """The rows with a 0, if every pair has a row: that may be a matrix in its long form."""
+    sources, targets = map(np.unique, ends.T)
+    both, links = len(np.intersect1d(sources, targets)), ends[:, 0] != ends[:, 1]
+    possible, absent = len(sources) * len(targets) - both * (both + 1) / 2, np.zeros_like(links)
+    if len(ends) < 0.9 * possible or min(len(sources), len(targets)) <= 4:
+        return absent
+    if (links & ~_repeats(np.sort(ends), [])).sum() >= 0.9 * possible:
+        for index, name in enumerate(edges.names):
+            zeros = links & [bool(ZERO.fullmatch(cell)) for cell in edges.text(index)]
+            if index not in skip and name not in ("", INDEX) and 0 < zeros.sum() < links.sum():
+                problem = f"nearly every pair of nodes has a row, so one with no {name!r}, or 0, "
+                problem += "may be no edge; if it is one, name that column in keep="
+                edges.source.reject(problem, edges.lines[zeros], f"no edge, since {name!r} is 0")
+                return zeros
+    return absent
 
 
 def _repeats(pairs: Array, columns: list[Array]) -> Array:

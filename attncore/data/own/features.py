@@ -11,8 +11,8 @@ from scipy import sparse
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 from attncore.data.graphs import Array
-from attncore.data.label_copies import label_leak
-from attncore.data.labels import MIN_LABELLED, Labels
+from attncore.data.label_copies import View, label_leak
+from attncore.data.labels import MIN_LABELLED
 from attncore.data.own import parsing
 from attncore.data.own.sources import listed
 from attncore.data.own.tables import INDEX, Table
@@ -43,10 +43,8 @@ class Feature(NamedTuple):
     categories: tuple[str, ...] = ()
 
 
-def read_features(
-    table: Table, skip: set[int], kept: set[int], labels: Labels | None = None
-) -> list[Feature]:
-    """The columns that tell a model something, and do not give away the ``labels``."""
+def read_features(table: Table, skip: set[int], kept: set[int], views: list[View]) -> list[Feature]:
+    """The columns that tell a model something, and do not give away the labels in any view."""
     features, noted = [], defaultdict[str, dict[object, None]](dict)
     for index, name in enumerate(table.names):
         if index in skip or name == INDEX:
@@ -55,7 +53,7 @@ def read_features(
             if isinstance(feature, str):
                 noted[feature][name or index + 1] = None
                 continue
-            doubt = "" if index in kept else _doubt(feature, labels)
+            doubt = "" if index in kept else _doubt(table, feature, views)
             noted[doubt][feature.name] = None
             if doubt in ("", "near copy"):
                 features.append(feature)
@@ -112,13 +110,14 @@ def _features(table: Table, index: int, kept: bool) -> Iterator[Feature | str]:
             yield Feature(name, codes, "categories", tuple(found))
 
 
-def _doubt(feature: Feature, labels: Labels | None) -> str:
-    """Any reason to leave a feature out, or to point it out. Edges have no ``labels``."""
+def _doubt(table: Table, feature: Feature, views: list[View]) -> str:
+    """Any reason to leave a feature out, or to point it out."""
     if np.nanmin(feature.values) == np.nanmax(feature.values):
         return "constant"
-    if labels is None and len(feature.categories) > _MOST_EDGE_CATEGORIES:
+    if table.source.holds == "edges" and len(feature.categories) > _MOST_EDGE_CATEGORIES:
         return "wide"
-    leak = label_leak(feature.values, labels, not feature.categories) if labels else ""
+    leaks = {label_leak(feature.values[rows], y, not feature.categories) for rows, y in views}
+    leak = "copy" if "copy" in leaks else max(leaks)
     numeric = feature.kind not in ("dates", "categories")
     is_id = leak != "copy" and numeric and _is_identifier(feature)
     return "identifier" if is_id else leak

@@ -21,7 +21,8 @@ _END_NAMES = [  # the surest first
     (f"(start|head){_SUFFIX}", f"(end|tail){_SUFFIX}"),
 ]
 _NEIGHBOURS = re.compile(r"neighbou?r(s|list|ids|1)|adj(acent|acency)?(list)?")
-_ZERO = re.compile(r"(0+([.,]0*)?(e[+-]0+)?|false|na|nan)?", re.IGNORECASE)
+ZERO = re.compile(r"(0+([.,]0*)?(e[+-]0+)?|false|na|nan)?", re.IGNORECASE)
+_LISTED = re.compile(r"""'([^']*)'|"([^"]*)"|([^\s,;|\[\]]+)""")  # as in ['Ann Lee', "O'Dea", 7]
 _DICT_ITEM = re.compile(r"'([^']*)': (?:np\.\w+\()?('[^']*'|\[[^]]*\]|[^,)}]*)")
 
 
@@ -34,7 +35,7 @@ def read_edges(source: Source, choices: list[Array]) -> Table:
     else:
         table = from_frame(source, frame)
         if source.options.source or _named_ends(table.names):
-            return _with_ends(table)
+            return _with_ends(table, held[0])
         rows = _as_rows(table, set(frame.index) == set(frame.columns) and len(frame) > 4)
     # If the likeliest column is in use, a weight must not pass for an id of another.
     in_use = np.mean([not held[0].isdisjoint(row[:3]) for row in sample(rows).values()]) > 0.5
@@ -103,10 +104,10 @@ def _edge_list(source: Source, rows: Rows, line: int, header: Cells, ids: set[st
     if len(names) <= 2 and not (header and len(set(firsts)) == len(rows)):
         width = max(map(len, [("", ""), *rows.values()]))
         names += ["" if header else f"edge {n + 1}" for n in range(len(names), width)]
-    return _with_ends(from_rows(source, line if header else -1, names, rows.items()))
+    return _with_ends(from_rows(source, line if header else -1, names, rows.items()), ids)
 
 
-def _with_ends(table: Table) -> Table:
+def _with_ends(table: Table, ids: set[str]) -> Table:
     """The ends are the given columns, or have usual names, or are the first two after any index."""
     options, names = table.source.options, table.names
     if options.source and options.target:
@@ -115,8 +116,21 @@ def _with_ends(table: Table) -> Table:
         indexed = len(names) > 2 and key(names[0]) in ("", "id", "edge", "edgeid", "index")
         ends = (1, 2) if indexed else (0, 1)
         if len(names) > 2:
+            _refuse_other_ends(table, ends, ids)
             table.source.note(f"columns {ends[0] + 1} and {ends[1] + 1} are taken as the two ends")
     return replace(table, ids=ends)
+
+
+def _refuse_other_ends(table: Table, ends: tuple[int, int], ids: set[str]) -> None:
+    """A further column of ids is a weight or a type only if it has far fewer than either end."""
+    fewest = min(len(ids.intersection(table.text(end))) for end in ends)
+    for index in range(ends[1] + 1, len(table.names)):
+        values = set(table.text(index)) - {""}
+        if 0 < fewest < 2 * len(values) and values <= ids:
+            raise table.error(
+                f"columns {ends[0] + 1}, {ends[1] + 1} and {index + 1} all hold node ids; give the "
+                "names or numbers of an edge's two ends as source= and target="
+            )
 
 
 def _named_ends(names: Iterable[str]) -> tuple[int, int] | None:
@@ -172,7 +186,7 @@ def _two_rows(source: Source, rows: Rows, ids: set[str]) -> Table | None:
     source.note("read as a row of sources and a row of targets", lines[:2])
     edges = [(lines[0], cells) for cells in zip(*grid, strict=True)]
     if _named_ends(edges[0][1]):
-        return _with_ends(from_rows(source, *edges[0], edges[1:]))
+        return _with_ends(from_rows(source, *edges[0], edges[1:]), ids)
     return _built(source, edges, *(f"edge {n + 1}" for n in range(2, len(grid))))
 
 
@@ -203,7 +217,7 @@ def _adjacency_list(source: Source, rows: Rows, ids: set[str]) -> Table:
         (line, (cells[0], other))
         for line, cells in rows.items()
         for cell in cells[1:]
-        for other in ([cell] if cell in ids else re.findall(r"[^\s,;|\[\]]+", cell))
+        for other in ([cell] if cell in ids else map("".join, _LISTED.findall(cell)))
     )
     return _built(source, edges)
 
@@ -212,7 +226,7 @@ def _matrix(source: Source, rows: Rows, targets: list[str], ids: set[str]) -> Ta
     """The entries other than 0, if the rows are about square and have many that are."""
     grid, spaced = list(rows.items()), source.delimiter == " "
     width = len(grid[-1][1]) if spaced else max(map(len, rows.values()))
-    zeros = max(sum(bool(_ZERO.fullmatch(cell)) for cell in cells) for _, cells in grid[-6:])
+    zeros = max(sum(bool(ZERO.fullmatch(cell)) for cell in cells) for _, cells in grid[-6:])
     if width <= 4 or not -1 <= len(rows) - width <= 6 or zeros < 3:
         return None
     start, order = max(len(rows) - len(targets), 0), ", in the order of the nodes"
@@ -231,7 +245,7 @@ def _matrix(source: Source, rows: Rows, targets: list[str], ids: set[str]) -> Ta
         (line, (one, other, cell))
         for one, (line, cells) in zip(sources, grid, strict=True)
         for other, cell in zip(targets, cells[named:], strict=True)
-        if not _ZERO.fullmatch(cell)
+        if not ZERO.fullmatch(cell)
     )
     return _built(source, edges, "weight")
 

@@ -127,10 +127,11 @@ def _graph(nodes: Table, edges: Table, pairs: Array) -> Data:
     ignored, edges_ignored = _places(options.ignore, nodes, edges)
     kept, edges_kept = _places(options.keep, nodes, edges)
     targets = read_targets(nodes, ignored, kept)
-    pairs, attr, edge_names = distinct(edges, pairs, edges_ignored, edges_kept)
+    pairs, attr, edge_names = distinct(edges, pairs, targets.labels, edges_ignored, edges_kept)
     alone = np.bincount(pairs.ravel(), minlength=count) == 0
     nodes.source.note("kept as a node, although no edge reaches it", nodes.lines[alone])
-    if not (found := features.read_features(nodes, targets.used, kept, targets.labels)):
+    found = features.read_features(nodes, targets.used, kept, [(np.arange(count), targets.labels)])
+    if not found:
         nodes.source.note("the nodes have no features, so the models see only each one's degree")
     x, names = features.encoded(found or [features.Feature("one", np.ones(count))])
     return Data(

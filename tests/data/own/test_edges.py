@@ -45,7 +45,7 @@ FORMS = {
     + lines(([f'"{i}"', *p] for i, p in enumerate(PAIRS, 1)), ","),
     "weights with no name": "source target\n" + lines([a, b, a * b % 30] for a, b in PAIRS),
     "columns from NumPy": savetxt(PAIRS),
-    "weights that look like ids": lines([a, b, (a * b) % 30] for a, b in PAIRS),
+    "weights that look like ids": lines([a, b, (a * b) % 10] for a, b in PAIRS),
     "matrix": lines(MATRIX, ","),
     "matrix among comments": f"# made by me\n{lines(MATRIX)}# the end\n",
     "matrix from NumPy": savetxt(MATRIX * 0.5),
@@ -108,6 +108,40 @@ def test_row_names_that_the_header_lacks_are_asked_about(ring, skip_invalid):
         with pytest.raises(UserError, match="line 1: the header has one name too few"):
             ring(**files, skip_invalid=skip_invalid)
     assert ring(f'"row" "from" "to"\n{tree}').edge_index[1, :3].tolist() == [1, 0, 2]
+
+
+@pytest.mark.parametrize("header", ["", "round,home,away\n"])
+@pytest.mark.parametrize("ends", [(2, 3), (1, 3)])
+def test_three_columns_of_ids_are_asked_about(ring, header, ends):
+    rows = np.insert(PAIRS, 5 - sum(ends), np.arange(60) // 12, axis=1)
+    with pytest.raises(UserError, match="columns 1, 2 and 3 all hold node ids"):
+        ring(header + lines(rows, ","))
+    data = ring(header + lines(rows, ","), source=ends[0], target=ends[1])
+    assert np.array_equal(data.edge_index, BOTH_WAYS)
+
+
+@pytest.mark.parametrize("values", [MATRIX, MATRIX > 0, np.where(MATRIX, 0.5, np.nan)])
+@pytest.mark.parametrize("triangle", [False, True])
+def test_a_matrix_in_long_form_is_asked_about(ring, values, triangle):
+    values = np.fmax(values, values.T)
+    table = pd.DataFrame(values).reset_index(names="a").melt("a", var_name="b")
+    edges = (table.query("a < b") if triangle else table).to_csv(index=False)
+    with pytest.raises(UserError, match=r"every pair of nodes has a row.*'value'"):
+        ring(edges)
+    assert np.array_equal(ring(edges, skip_invalid=True).edge_index, BOTH_WAYS)
+    assert ring(edges, keep="value").num_edges == 30 * 29
+
+
+def test_a_zero_among_few_pairs_is_a_feature(ring):
+    data = ring("from,to,paid\n" + lines(([a, b, a % 3 == 0] for a, b in PAIRS), ","))
+    assert np.array_equal(data.edge_index, BOTH_WAYS) and data.edge_feature_names == ["paid"]
+
+
+def test_neighbours_in_a_list_as_python_prints_it(ring):
+    names = [f"Ann {i}" if i % 2 else f"O'Dea, {i}" for i in range(30)]
+    lists = [[names[n] for n in neighbours(i)] for i in range(30)]
+    edges = pd.DataFrame({"node": names, "neighbors": lists}).to_csv(index=False)
+    assert np.array_equal(ring(edges, nodes(id=names)).edge_index, BOTH_WAYS)
 
 
 def test_ends_that_are_not_found_are_explained(ring):

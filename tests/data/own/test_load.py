@@ -2,6 +2,7 @@ import re
 from itertools import pairwise
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from attncore.comparing.audit_files import edges_csv
@@ -249,3 +250,25 @@ def test_molecules(tmp_path):
             UserError, match=re.escape(f"line 13: {bad!r} is not a readable SMILES")
         ):
             load.read(path, label="y")
+
+
+@pytest.mark.parametrize("seed", range(5))
+@pytest.mark.parametrize("both_ways", [False, True])
+def test_labels_that_were_merged_into_the_edges_are_left_out(seed, both_ways):
+    rng = np.random.default_rng(seed)
+    nodes = pd.DataFrame(
+        {"id": range(80), "y": rng.choice([*"abc", ""], 80), "age": rng.random(80)}
+    )
+    edges = pd.DataFrame(rng.integers(80, size=(300, 2)), columns=["source", "target"])
+    edges = edges.assign(kind=rng.choice([*"pq"], 300), day=rng.integers(400, size=300))
+    expected = load.read(nodes, edges, label="y")
+    assert expected.edge_feature_names == ["kind=p", "kind=q", "day"]
+    if both_ways:
+        edges = pd.concat([edges, edges.rename(columns={"source": "target", "target": "source"})])
+    first, second = (nodes["y"].to_numpy()[edges[end]] for end in ("source", "target"))
+    merged = edges.assign(y_x=first, y_y=second, alike=first == second)
+    data = load.read(nodes, merged, label="y")
+    assert data.edge_index.equal(expected.edge_index)
+    assert data.edge_feature_names == expected.edge_feature_names
+    assert "give the label away: 'y_x', 'y_y', 'alike'" in " ".join(data.notes)
+    assert "alike" in load.read(nodes, merged, label="y", keep="alike").edge_feature_names
