@@ -5,43 +5,29 @@ from dataclasses import replace
 from typing import Literal
 
 import numpy as np
+from scipy import stats
 
 from attncore.data.graphs import Array
 from attncore.data.labels import MIN_LABELLED, Labels
 
+Leak = Literal["copy", "near copy", ""]
 View = tuple[Array, Labels]  # some rows of a table of features, and a label for each
 _BY_CHANCE = 1e-6
 _MOST_EDGES = 20_000  # that are set against the labels
 
 
-def label_leak(values: Array, labels: Labels, ordered: bool) -> Literal["copy", "near copy", ""]:
+def label_leak(values: Array, labels: Labels, ordered: bool) -> Leak:
     """Whether a column gives the label away, or predicts it so well that it may derive from it.
 
-    A copy is the label recoded, in finer or coarser classes, or on another scale.
+    A copy is the label recoded, in finer or coarser classes, or on another scale. It may also lie
+    in which rows are blank, or else hold a value so common that it may stand for a blank.
     """
-    both = labels.known & ~np.isnan(values)
-    x, y = (np.unique(v[both], return_inverse=True)[1] for v in (values, labels.y.ravel()))  # ranks
-    if len(x) < MIN_LABELLED or not x.any() or not y.any():
-        return ""
-    pairs, counts = np.unique(x * len(x) + y, return_counts=True)
-    recoded = len(pairs) == x.max() + 1 == y.max() + 1 <= len(x) / 2
-    correlation = abs(np.corrcoef(x, y)[0, 1]) if ordered and not labels.classes else 0
-    coded = recoded or _determines(x, y, pairs) or _determines(y, x, pairs)
-    # Where whole rows repeat, a measurement determines the label too, but it is no code for it.
-    measured = (values[both] % 1).any() and x.max() >= (y.max() + 1 if labels.classes else 2)
-    if correlation > 0.9999 or (coded and not measured):
+    levels, counts = np.unique(values, return_counts=True)
+    if not (blank := np.isnan(values)).any() and len(levels) > 2:
+        blank = np.isin(values, levels[counts > 2 * np.sort(counts)[-2]])
+    if blank.any() and _leak(blank.astype(float), labels, ordered=False) == "copy":
         return "copy"
-    if len(x) < 2 * MIN_LABELLED:
-        return ""
-    if labels.classes:
-        commonest = np.zeros(x.max() + 1, np.int64)
-        np.maximum.at(commonest, pairs // len(x), counts)
-        errors, blind_errors = len(x) - commonest.sum(), len(x) - np.bincount(y).max()
-        repeats = x.max() < len(x) / 5 and blind_errors >= 5
-        near = (repeats and errors <= 0.15 * blind_errors) or (ordered and _in_bands(x, y))
-    else:
-        near = correlation > 0.99 or (ordered and _in_bands(y, x))
-    return "near copy" if near else ""
+    return _leak(values, labels, ordered)
 
 
 def at_edges(labels: Labels, pairs: Array) -> list[View]:
@@ -58,6 +44,32 @@ def at_edges(labels: Labels, pairs: Array) -> list[View]:
         one = np.unique(np.sort(pairs[rows]), axis=0, return_index=True)[1]
         views.append((rows[one], replace(labels, y=np.equal(*y[one].T), known=known[one].all(1))))
     return views
+
+
+def _leak(values: Array, labels: Labels, ordered: bool) -> Leak:
+    both = labels.known & ~np.isnan(values)
+    x, y = (np.unique(v[both], return_inverse=True)[1] for v in (values, labels.y.ravel()))  # ranks
+    if len(x) < MIN_LABELLED or not x.any() or not y.any():
+        return ""
+    pairs, counts = np.unique(x * len(x) + y, return_counts=True)
+    recoded = len(pairs) == x.max() + 1 == y.max() + 1 <= len(x) / 2
+    correlation = abs(stats.spearmanr(x, y).statistic) if ordered and not labels.classes else 0
+    coded = recoded or _determines(x, y, pairs) or _determines(y, x, pairs)
+    # Where whole rows repeat, a measurement determines the label too, but it is no code for it.
+    measured = (values[both] % 1).any() and x.max() >= (y.max() + 1 if labels.classes else 2)
+    if correlation > 0.9999 or (coded and not measured):
+        return "copy"
+    if len(x) < 2 * MIN_LABELLED:
+        return ""
+    if labels.classes:
+        commonest = np.zeros(x.max() + 1, np.int64)
+        np.maximum.at(commonest, pairs // len(x), counts)
+        errors, blind_errors = len(x) - commonest.sum(), len(x) - np.bincount(y).max()
+        repeats = x.max() < len(x) / 5 and blind_errors >= 5
+        near = (repeats and errors <= 0.15 * blind_errors) or (ordered and _in_bands(x, y))
+    else:
+        near = correlation > 0.99 or (ordered and _in_bands(y, x))
+    return "near copy" if near else ""
 
 
 def _determines(x: Array, y: Array, pairs: Array) -> bool:

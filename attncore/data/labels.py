@@ -11,7 +11,7 @@ from attncore.errors import UserError, one_of
 TASKS = ("classification", "regression", "multilabel")
 MIN_LABELLED, MAX_CLASSES = 10, 1000
 _FEW = 20  # whole numbers, up to which they are usually classes
-_LEAST_MARK = 99  # such as 255 or 999, which beside a few class numbers may mean "no label"
+_FAR = 4  # times the other labels' range, beyond which one such as 255 or -999 may mean "no label"
 _LEAST_FOR_AUC = 7  # items of each class, so that validation and every fold get one
 Stored = Literal["integers", "floats", "text"]
 
@@ -103,15 +103,17 @@ def _task(given: Array, stored: Stored) -> str:
     if len(levels) == 2:
         return "classification"
     few = len(levels) <= min(_FEW, len(given) / 2)
-    if (levels % 1).any() or (given.shape[1] > 1 and stored != "integers"):
-        return "regression"
-    if given.shape[1] == 1:
-        if levels[-2] < _FEW and (mark := levels[-1]) >= _LEAST_MARK:
+    for end in (0, -1):
+        mark, rest = levels[end], np.delete(levels, end)
+        if (few or counts[end] > 1) and np.abs(rest - mark).min() > _FAR * np.ptp(rest):
             raise UserError(
-                f"{mark:g} is far above the other labels. If it means that there is no label, pass "
+                f"{mark:g} is far from the other labels. If it means that there is no label, pass "
                 f'unknown={mark:g} (in a table, blank it); or else task="classification" or '
                 'task="regression"'
             )
+    if (levels % 1).any() or (given.shape[1] > 1 and stored != "integers"):
+        return "regression"
+    if given.shape[1] == 1:
         numbered = levels[0] in (0, 1) and len(levels) > 0.8 * (np.ptp(levels) + 1)
         thins_out = len(levels) > 5 and counts[-1] < counts.mean() / 8  # as a count does
         if not few and (len(levels) > len(given) / 5 or not (numbered or stored == "integers")):

@@ -64,6 +64,8 @@ def test_signed_labels_keep_their_meaning():
         (np.where(ROWS < 9, -999, ROWS / 7), "floats", "unknown=-999"),
         (BLANKED - 1, "text", "unknown=-1"),
         (np.where(ROWS < 60, 255, ROWS % 3), "integers", "unknown=255"),
+        (np.where(ROWS < 60, 9999, ROWS / 7), "floats", "unknown=9999"),
+        (np.where(ROWS < 2, -999, np.sin(ROWS)), "floats", "unknown=-999"),
         (np.where(ROWS < 60, 99, ROWS % 2 + 1), "text", "unknown=99"),
         (SIGNED, "integers", "unknown=0"),
         (SOME_UNKNOWN, "floats", "unknown=-1"),

@@ -116,7 +116,9 @@ def _doubt(table: Table, feature: Feature, views: list[View]) -> str:
         return "constant"
     if table.source.holds == "edges" and len(feature.categories) > _MOST_EDGE_CATEGORIES:
         return "wide"
-    leaks = {label_leak(feature.values[rows], y, not feature.categories) for rows, y in views}
+    blank = feature.categories.index("") if "" in feature.categories else np.nan
+    values = np.where(feature.values == blank, np.nan, feature.values)
+    leaks = {label_leak(values[rows], y, not feature.categories) for rows, y in views}
     leak = "copy" if "copy" in leaks else max(leaks)
     numeric = feature.kind not in ("dates", "categories")
     is_id = leak != "copy" and numeric and _is_identifier(feature)

@@ -55,6 +55,12 @@ def _label(table: Table, index: int, kept: bool) -> Labels:
         held = "" if classes is None else f"; it holds {listed(list(classes))}"
         raise table.error(f"in column {name!r}, {error}{held}") from error
     labels = labels if classes is None else replace(labels, classes=tuple(classes))
+    if not source.options.task and (several := _combination(labels.classes)):
+        raise table.error(
+            f"in column {name!r}, {several!r} may be several labels. To take each combination as a "
+            'class, pass task="classification"; or else give attncore.compare a y with a column '
+            "of 0 and 1 for each label"
+        )
     marks = listed(sorted(set(cells[~labels.known])))
     source.note(f"no label ({marks}), so neither trained on nor scored", table.lines[~labels.known])
     if classes is None:
@@ -67,6 +73,13 @@ def _label(table: Table, index: int, kept: bool) -> Labels:
             what = f"{word!r} is taken as a class; correct or empty it if it is not one"
             source.note(what, lines, "doubtful class")
     return labels
+
+
+def _combination(classes: tuple[str, ...]) -> str:
+    """A class that lists two others, as ``drama|war`` does, if there is one."""
+    words = {name: set(re.findall(r"\w+", name)) for name in classes}
+    lists = (name for name in classes if re.search(r"[;|,\[]", name))
+    return next((n for n in lists if sum(each < words[n] for each in words.values()) > 1), "")
 
 
 def _splits(table: Table, skip: set[int]) -> tuple[Array | None, set[int]]:
@@ -87,11 +100,25 @@ def _numbers(table: Table, index: int, kept: bool) -> Array | None:
     """The label's numbers, unless its classes are better taken as they are written."""
     task, cells = table.source.options.task, table.text(index)
     values = parsing.numbers(table, index, strict=task != "classification")
+    if values is None and (task == "regression" if task else len(set(cells)) > parsing.MOST_CODES):
+        values = _measurements(table, index)
     if values is None or task == "regression":
         return values
     worded = kept and any(cell and cell.casefold() in MISSING for cell in cells)
     fractions = task == "classification" and (np.nan_to_num(values) % 1).any()  # 1.1 is not 1.10
     return None if worded or fractions or table.columns[index].dtype == bool else values
+
+
+def _measurements(table: Table, index: int) -> Array | None:
+    """A label's amounts or dates, which are read as a feature's are."""
+    for parse, what in (
+        (parsing.amounts, "numbers without their unit"),
+        (parsing.dates, "days since 1970"),
+    ):
+        if (values := parse(table, index)) is not None:
+            table.source.note(f"{table.names[index]!r} is read as {what}")
+            return values
+    return None
 
 
 def _note_target(table: Table, name: str, values: Array, known: Array) -> None:

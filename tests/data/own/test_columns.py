@@ -190,6 +190,60 @@ def test_different_units_and_codes_are_categories(ring, words):
     assert data.feature_names == [f"x={word}" for word in sorted(words)]
 
 
+def with_columns(**columns):
+    return pd.DataFrame({"id": range(30), **columns}).to_csv(index=False)
+
+
+def test_a_target_may_have_a_unit_or_be_a_date(ring):
+    sizes = np.arange(30) * 1.5 + 60
+    assert np.array_equal(
+        ring(nodes=with_columns(y=[f"{v} kg" for v in sizes]), label="y").y, sizes
+    )
+    days = pd.date_range("1970-01-03", periods=30, freq="3D")
+    assert ring(nodes=with_columns(y=days), label="y").y.tolist() == list(range(2, 92, 3))
+    assert ring(nodes=with_columns(y=["2D", "3D"] * 15), label="y").class_names == ["2D", "3D"]
+    doses = ring(nodes=with_columns(y=["5 mg", "10 mg"] * 15), label="y", task="regression")
+    assert doses.y.tolist() == [5, 10] * 15
+
+
+@pytest.mark.parametrize("both", ["war|drama", "drama, war", "['drama', 'war']"])
+def test_several_labels_in_a_cell_are_asked_about(ring, both):
+    nodes = with_columns(y=["drama", "war", both] * 10)
+    with pytest.raises(UserError, match="may be several labels"):
+        ring(nodes=nodes, label="y")
+    assert len(ring(nodes=nodes, label="y", task="classification").class_names) == 3
+    assert len(ring(nodes=nodes.replace(",drama\n", ",comedy\n"), label="y").class_names) == 3
+
+
+@pytest.mark.parametrize("words", ["yes no Y N yes no", "True False 1 0 True False", "T F y n T F"])
+def test_yes_and_no_in_several_spellings_are_two_classes(ring, words):
+    data = ring(nodes=with_columns(y=words.split() * 5), label="y")
+    assert data.class_names == words.split()[1::-1] and data.y.tolist() == [1, 0] * 15
+
+
+@pytest.mark.parametrize("blank", [np.nan, 0])
+@pytest.mark.parametrize("words", [False, True])
+def test_a_column_that_only_one_class_fills_in_is_left_out(ring, blank, words):
+    rng = np.random.default_rng(0)
+    left = np.arange(30) % 3 == 0
+    values = rng.choice(["moved", "price"], 30).astype(object) if words else rng.random(30)
+    why, other = (np.where(rows, values, blank) for rows in (left, np.arange(30) < 10))
+    data = ring(nodes=with_columns(y=left, why=why, other=other), label="y")
+    assert {name.partition("=")[0] for name in data.feature_names} == {"other"}
+
+
+def test_a_copy_of_the_label_with_gaps_is_left_out(ring):
+    y = np.array([*"abc"] * 10)
+    data = ring(nodes=with_columns(y=y, again=np.where(np.arange(30) % 5, y, "")), label="y")
+    assert "give the label away: 'again'" in " ".join(data.notes)
+
+
+def test_a_rounded_target_nearly_gives_it(ring):
+    y = np.exp(np.random.default_rng(0).normal(size=30)).round(3) ** 2
+    data = ring(nodes=with_columns(y=y, rounded=y.round(1)), label="y")
+    assert "nearly gives the label: 'rounded'" in " ".join(data.notes)
+
+
 def test_a_target_that_one_row_dwarfs_gets_a_note(ring):
     notes = ring(nodes=table(np.where(np.arange(30) == 5, 4e6, X), x=Y)).notes
     assert "line 7: 4e+06 is so far" in notes[1] and "logarithm" in notes[1]
