@@ -106,15 +106,26 @@ def _copies(features: Any, views: list[View], names: Sequence[str] | None, array
         items = np.random.default_rng(0).permutation(np.flatnonzero(labels.known))[:_SAMPLE]
         if len(items) < MIN_LABELLED:
             continue
-        columns = sparse.csr_array(features[rows[items]], dtype=float)
+        columns = features[rows[items]].astype(float)
         sample = replace(labels, y=labels.y[items], known=labels.known[items])
-        rank = np.unique(sample.y, return_inverse=True)[1][:, None]
-        targets = rank == np.arange(rank.max() + 1) if labels.classes else rank
-        strength = np.abs([r_regression(columns, each.astype(float)) for each in targets.T]).max(0)
-        for column in np.flatnonzero(strength > 0.15):  # the others are not worth a closer look
-            if label_leak(columns[:, [column]].toarray()[:, 0], sample, ordered=True) == "copy":
+        for column in _related(columns, sample):
+            values = sparse.csr_array(columns[:, [column]]).toarray()[:, 0]
+            if label_leak(values, sample, ordered=True) == "copy":
                 found.add(int(column))
     return [names[column] if names else f"{array}[:, {column}]" for column in sorted(found)]
+
+
+def _related(columns: Any, labels: Labels) -> Array:
+    """The columns worth a closer look: their values go with the label, or their being unusual."""
+    away = (
+        columns if sparse.issparse(columns) else sparse.csr_array(columns - np.median(columns, 0))
+    )
+    both = sparse.hstack([away, away != 0], "csr")
+    rank = np.unique(labels.y, return_inverse=True)[1][:, None]
+    targets = rank == np.arange(rank.max() + 1) if labels.classes else rank
+    with np.errstate(invalid="ignore"):  # rounding can put a constant column's variance below 0
+        strength = np.abs([r_regression(both, each.astype(float)) for each in targets.T])
+    return np.flatnonzero(strength.reshape(-1, columns.shape[1]).max(0) > 0.15)
 
 
 def _hashed(values: Array, ptr: Array) -> Array:

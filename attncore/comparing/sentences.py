@@ -3,6 +3,7 @@
 import math
 from typing import Any
 
+from attncore import markup
 from attncore.comparing.leakage import leak_sentences
 from attncore.comparing.recipes import SPLITS
 from attncore.data.splits import FOLDS
@@ -102,7 +103,7 @@ def number(result: Any, value: float, sign: str = "") -> str:
     """To three places; an error gets as many as give its own size three figures."""
     size = 0.5 if result.higher_is_better else result.runs["test"].mean()
     places = max(2 - math.floor(math.log10(size)), 0) if size > 0 else 3
-    return "–" if math.isnan(value) else f"{value:{sign}z.{places}f}"
+    return "–" if math.isnan(value) else markup.number(value, f"{sign}z.{places}f")
 
 
 def _bound(result: Any, found: Any, low: float, high: float) -> str:

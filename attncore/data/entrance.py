@@ -37,8 +37,7 @@ def dataset(title: str, data: Any, hints: Hints | None = None) -> Dataset:
     """From a ``Data``, or a list, batch, dataset or loader of them."""
     items, hints = tensors.graphs_in(data), hints or Hints()
     first, ptr = items[0], offsets([item.num_nodes for item in items])
-    if hints.task is None and str(getattr(first, "task", None)) in TASKS:
-        hints = replace(hints, task=first.task)
+    hints = replace(hints, task=hints.task or _own_task(first))
     graph_level = _level(items, hints) == "graph"
     parts, mask_names = _given_splits(data, items, graph_level)
     values, stored = _values(items, graph_level)
@@ -61,17 +60,7 @@ def dataset(title: str, data: Any, hints: Hints | None = None) -> Dataset:
     settings: dict[str, Any] = {"transductive" if len(shared) else "inductive": split}
     notes = [*_unlabelled(values, labels, parts), *filled, *edge_notes, *unread]
     notes += _text(first, "notes")
-    by_place = [
-        f"{n}[{i}]" for n, places in graphs.edge_columns.items() for i in range(len(places))
-    ]
-    names = {
-        "label": [str(first.label_name)] if "label_name" in first else [],
-        "classes": _class_names(labels, _text(first, "class_names")),
-        "features": _column_names(first, "feature_names", x.shape[1]),
-        "edge features": _column_names(first, "edge_feature_names", len(by_place)) or by_place,
-        "items": _text(first, "node_ids") if len(items) == 1 else [],
-        "masks": mask_names,
-    }
+    names = _names(first, graphs, labels, values) | {"masks": mask_names}
     return Dataset(title, lambda: graphs, settings, splits=count, names=names, notes=notes)
 
 
@@ -236,16 +225,31 @@ def _unread(item: Any, used: list[str]) -> list[str]:
     return [note] if names else []
 
 
-def _class_names(labels: Labels, given: list[str]) -> list[Any]:
-    """Each class as the user knows it: by its name, or else by its number."""
+def _names(item: Any, graphs: Graphs, labels: Labels, values: Array) -> dict[str, list[Any]]:
+    """What ``attncore.datasets.read`` named, unless it has since been added to, merged or cut."""
+
+    def fitting(name: str, count: float) -> list[str]:
+        return names if len(names := _text(item, name)) == count else []
+
     numbers = [int(each) if float(each).is_integer() else float(each) for each in labels.classes]
-    named = all(number in range(len(given)) for number in numbers)
-    return [given[int(number)] for number in numbers] if named else numbers
+    classes = fitting("class_names", max(np.nanmax(values) + 1, values.shape[1]))
+    named = all(number in range(len(classes)) for number in numbers)
+    widths = {name: len(places) for name, places in graphs.edge_columns.items()}
+    by_place = [f"{name}[{i}]" for name, width in widths.items() for i in range(width)]
+    return {
+        "label": [str(item.label_name)] if "label_name" in item else [],
+        "classes": [classes[int(number)] for number in numbers] if named else numbers,
+        "features": fitting("feature_names", graphs.x.shape[1]),
+        "edge features": fitting("edge_feature_names", len(by_place)) or by_place,
+        "items": fitting("node_ids", graphs.num_nodes),
+    }
 
 
-def _column_names(item: Any, name: str, columns: int) -> list[str]:
-    """None if columns have been added or removed since they were named."""
-    return names if len(names := _text(item, name)) == columns else []
+def _own_task(item: Any) -> str | None:
+    """Its ``task``, unless ``read`` set that for a target which has since been cut into classes."""
+    task, floats = str(getattr(item, "task", None)), tensors.as_array(item.y).dtype.kind == "f"
+    binned = task == "regression" and "label_name" in item and not floats
+    return task if task in TASKS and not binned else None
 
 
 def _text(item: Any, name: str) -> list[str]:

@@ -42,7 +42,8 @@ def at_edges(labels: Labels, pairs: Array) -> list[View]:
         views.append((rows[one], replace(labels, y=y[one, end], known=known[one, end])))
     if labels.classes:
         one = np.unique(np.sort(pairs[rows]), axis=0, return_index=True)[1]
-        views.append((rows[one], replace(labels, y=np.equal(*y[one].T), known=known[one].all(1))))
+        alike, both = np.equal(*y[one].T), np.logical_and(*known[one].T)
+        views.append((rows[one], replace(labels, y=alike, known=both)))
     return views
 
 

@@ -271,7 +271,7 @@ class Means(Cells):
 
     def _notes(self, with_count: bool = True) -> list[str]:
         notes = []
-        if with_count and self.unit and (counts := set(self.numbers["runs"]) - {0}):
+        if with_count and self.unit and (counts := _run_counts(self.numbers)):
             whose = "Each of your values" if self._books else "Each value"
             least = f"{min(counts):,} to " if len(counts) > 1 else ""
             notes.append(f"{whose} is from {least}{counted(max(counts), self.unit)}.")
@@ -289,7 +289,7 @@ class Means(Cells):
 
     def _tables(self) -> list[str]:
         """Wide tables are cut into pieces that fit a page, with one line of notes under them."""
-        once, columns = len(set(self.numbers["runs"]) - {0}) == 1, self.numbers["column"].unique()
+        once, columns = len(_run_counts(self.numbers)) == 1, self.numbers["column"].unique()
         notes = self._notes(with_count=once)
         pieces = np.array_split(columns, math.ceil(len(columns) / self.widest))
         tables = [self._table(list(piece), bool(self.unit) and not once) for piece in pieces]
@@ -299,7 +299,7 @@ class Means(Cells):
         words = []
         shown = self.numbers[self.numbers["column"].isin(columns)]
         for row, cells in shown.groupby("row", sort=False):
-            counts = set(cells["runs"]) - {0} if with_counts else set()
+            counts = _run_counts(cells) if with_counts else set()
             one = f" <small>({counted(min(counts), self.unit)})</small>" if len(counts) == 1 else ""
             for c in cells.itertuples():
                 words.append((plain(row) + one, c.column, self._cell(c, len(counts) > 1)))
@@ -339,8 +339,8 @@ class Intervals(Cells):
         return _stacked(f"**{mean}**" if clear else mean, small)
 
     def _lead(self, cell: Any) -> list[str]:
-        spread = cell.obstacle or f"{cell.low:+.3f} to {cell.high:+.3f}"
-        return [number(cell.mean, "+.3f"), f"({spread})"] if cell.runs else [NOT_RUN]
+        mean, low, high = (number(each, "+.3f") for each in (cell.mean, cell.low, cell.high))
+        return [mean, f"({cell.obstacle or f'{low} to {high}'})"] if cell.runs else [NOT_RUN]
 
 
 def title_of(caption: str) -> str:
@@ -351,6 +351,10 @@ def title_of(caption: str) -> str:
 def _condition(cell: Any) -> object:
     """What a reader's cell shares with the book's."""
     return getattr(cell, "condition", (cell.row, cell.column))
+
+
+def _run_counts(cells: pd.DataFrame) -> set[int]:
+    return set(cells["runs"]) - {0}
 
 
 def _stacked(words: str, small: Iterable[object]) -> str:

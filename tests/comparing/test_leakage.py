@@ -54,6 +54,15 @@ def test_a_feature_that_is_the_label_is_named(regression):
     assert found["leaks"] and found["features"] == "x[:, 4]"
 
 
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+def test_a_copy_is_found_under_an_offset_or_in_the_blanks():
+    data = noise()
+    data.x = data.x.double()
+    data.x[:, 1], data.x[:, 2] = data.y + 10**12, 10**12 + 0.1
+    data.x[data.y != 2, 3] = torch.nan
+    assert checks(data).loc["label as a feature", "features"] == "x[:, 1], x[:, 3]"
+
+
 def test_a_column_that_was_added_after_the_names_goes_by_its_place():
     data = noise()
     data.feature_names, data.x = list("abcdef"), torch.column_stack([data.x, data.y])

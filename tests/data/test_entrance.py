@@ -286,3 +286,19 @@ def test_every_kind_of_edge_feature_is_read_and_only_exact_repeats_count_once():
 def test_refusals_name_their_cause(data, message):
     with pytest.raises(ValueError, match=message):
         read(data)
+
+
+def test_names_are_used_only_while_they_fit():
+    names = {"class_names": [*"abc"], "feature_names": [*"pq"], "node_ids": [*map(str, range(30))]}
+    found = entrance.dataset("mine", ring(NODES % 3, **names)).names
+    assert [found[each] for each in ("classes", "features", "items")] == [*names.values()]
+    edited = ring(NODES % 3 == 2, **names | {"node_ids": names["node_ids"][1:]})
+    edited.x = torch.ones(30, 3)
+    found = entrance.dataset("mine", edited).names
+    assert [found[each] for each in ("classes", "features", "items")] == [[0, 1], [], []]
+
+
+def test_a_target_that_was_read_and_then_cut_into_classes_is_classes():
+    assert read(ring(NODES % 3, task="regression")).kind == "regression"
+    assert read(ring(NODES % 3 * 1.0, task="regression", label_name="age")).kind == "regression"
+    assert read(ring(NODES % 3, task="regression", label_name="age")).kind == "multiclass"
