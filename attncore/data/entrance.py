@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import torch
 from scipy import sparse
 
@@ -182,9 +183,7 @@ def _groups(graphs: Graphs, items: Sequence[Any], hints: Hints, whole_graphs: bo
     if given is None and all("groups" in item for item in items):
         given = np.concatenate([tensors.as_array(item.groups).ravel() for item in items])
     if given is None:
-        many = not graphs.graph_level and len(graphs.holding(TRAIN)) > splits.FOLDS
-        graph = np.repeat(np.arange(graphs.num_graphs), np.diff(graphs.ptr))
-        return graph if many and whole_graphs else None
+        return _separate_graphs(graphs) if whole_graphs and not graphs.graph_level else None
     if not hasattr(given, "__len__") or isinstance(given, str):
         raise UserError(f"groups needs a value for each labelled item, not {given!r}")
     if len(given) == graphs.num_graphs < len(labelled):
@@ -195,6 +194,21 @@ def _groups(graphs: Graphs, items: Sequence[Any], hints: Hints, whole_graphs: bo
     if whole_graphs and (count := len(np.unique(found[labelled]))) <= splits.FOLDS:
         raise UserError(f"there are {count} groups; validation and five folds need at least six")
     return found
+
+
+def _separate_graphs(graphs: Graphs) -> Array | None:
+    """Each node's graph, if enough have labelled nodes.
+
+    Small components with one label each count too: they are graphs' labels, written on the nodes.
+    """
+    if len(graphs.holding(TRAIN)) > splits.FOLDS:
+        return np.repeat(np.arange(graphs.num_graphs), np.diff(graphs.ptr))
+    component = sparse.csgraph.connected_components(graphs.adjacency, directed=False)[1]
+    labelled = graphs.part != UNUSED
+    by_component = pd.DataFrame(graphs.y[labelled]).groupby(component[labelled])
+    sizes, alike = by_component.size(), (by_component.nunique() <= 1).all(axis=None)
+    small = sizes.max() < sizes.sum() / splits.FOLDS
+    return component if alike and small and sizes.mean() >= 2 else None
 
 
 def _unlabelled(values: Array, labels: Labels, parts: Array | None) -> Iterator[str]:

@@ -302,3 +302,17 @@ def test_a_target_that_was_read_and_then_cut_into_classes_is_classes():
     assert read(ring(NODES % 3, task="regression")).kind == "regression"
     assert read(ring(NODES % 3 * 1.0, task="regression", label_name="age")).kind == "regression"
     assert read(ring(NODES % 3, task="regression", label_name="age")).kind == "multiclass"
+
+
+@pytest.mark.parametrize("stored", [torch.long, torch.float])
+def test_components_with_one_label_each_stay_in_one_part(stored):
+    nodes = torch.arange(120)
+    chains = torch.stack([nodes, nodes + 1])[:, nodes % 4 != 3]
+    y = (nodes // 4 % 3 * 1.5).to(stored)
+    for seed in range(5):
+        graphs = read(Data(torch.ones(120, 1), chains, y=y), seed, directed=False)
+        assert np.ptp(graphs.part.reshape(30, 4), axis=1).max() == 0
+        assert len(set(graphs.groups)) == 30
+    assert read(Data(torch.ones(120, 1), chains, y=y.roll(1))).groups is None
+    giant = torch.cat([chains, torch.stack([nodes[:-12], nodes[12:]])], dim=1)
+    assert read(Data(torch.ones(120, 1), giant, y=y)).groups is None
