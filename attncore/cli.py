@@ -142,8 +142,7 @@ def build(
     for chapter in map(find_chapter, CHAPTERS if parameters.changes else ()):
         plan = partial(study.unpublished, chapter, parameters)
         failures += study.train(plan, records, parameters)
-    own = any(records.root.glob("*/*.jsonl"))  # which may stand in for runs that the book lacks
-    as_published = not parameters.changes and not own
+    as_published = not parameters.changes and not store
     print(f"Open {site.build(CHAPTERS, out, values, as_published).absolute()}")
     return _report(failures)
 
@@ -164,13 +163,12 @@ def run(
     require("book", *_BOOK_TOOLS)
     from attncore.lab import site, study
     from attncore.lab.chapters import find_chapter
-    from attncore.lab.parameters import literal, parse
+    from attncore.lab.parameters import parse
 
     found = find_chapter(chapter)
     values = _values(pairs, profile=profile, device=device, jobs=jobs, store=store)
     # The runs are trained here, so `jobs` applies even if the notebook has no such parameter.
     parameters = parse(values, found.defaults | {"jobs": found.defaults.get("jobs")})
-    values = {name: value for name, value in values.items() if name in found.defaults}
     out, records = out or Path("_build", "runs", found.name), study.store_for(parameters)
     found.conditions(parameters, records)  # so that a refusal comes before any folder is made
     check_output(out)
@@ -182,8 +180,7 @@ def run(
         _say(f"{absent} of the planned runs have no record; `attncore train` makes them.")
     if len(failures) > sum(record.diverged for record in done.records.values()):
         return _report(failures)  # the notebook would only try them again
-    typed = {k: v if k == "store" or "," in v else literal(v) for k, v in values.items()}
-    notebook, page = site.run(found, typed | parameters.own, out)
+    notebook, page = site.run(found, found.variables(parameters), out)
     print(f"Notebook: {notebook.absolute()}\nPage: {page.absolute()}")
     return _report(failures)
 

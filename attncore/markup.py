@@ -47,7 +47,10 @@ def counted(count: int, noun: str) -> str:
 def csv(frame: pd.DataFrame) -> str:
     """A label that a spreadsheet would run as a formula gets an apostrophe."""
     text = frame.select_dtypes(exclude=["number", "bool"])
-    labels = {c: text[c].astype(str).str.replace(r"^(?=[=+\-@])", "'", regex=True) for c in text}
+    labels = {
+        c: text[c].astype(str).str.replace(r"^(?=[=+\-@])(?!-[\d.]+$)", "'", regex=True)
+        for c in text
+    }
     return frame.assign(**labels).to_csv(index=False, float_format="%.10g", lineterminator="\n")
 
 

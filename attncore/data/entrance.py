@@ -206,9 +206,9 @@ def _separate_graphs(graphs: Graphs) -> Array | None:
     component = sparse.csgraph.connected_components(graphs.adjacency, directed=False)[1]
     labelled = graphs.part != UNUSED
     by_component = pd.DataFrame(graphs.y[labelled]).groupby(component[labelled])
-    sizes, alike = by_component.size(), (by_component.nunique() <= 1).all(axis=None)
-    small = sizes.max() < sizes.sum() / splits.FOLDS
-    return component if alike and small and sizes.mean() >= 2 else None
+    sizes, alike = by_component.size(), (by_component.nunique() <= 1).all(axis=1)
+    small, several = sizes.max() < sizes.sum() / splits.FOLDS, alike[sizes > 1]
+    return component if small and len(several) > splits.FOLDS and several.mean() > 0.8 else None
 
 
 def _unlabelled(values: Array, labels: Labels, parts: Array | None) -> Iterator[str]:

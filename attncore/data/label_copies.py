@@ -1,6 +1,7 @@
 """Columns of features that give the label away."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Literal
 
@@ -19,15 +20,20 @@ _MOST_EDGES = 20_000  # that are set against the labels
 def label_leak(values: Array, labels: Labels, ordered: bool) -> Leak:
     """Whether a column gives the label away, or predicts it so well that it may derive from it.
 
-    A copy is the label recoded, in finer or coarser classes, or on another scale. It may also lie
-    in which rows are blank, or else hold a value so common that it may stand for a blank.
+    A copy is the label recoded, in finer or coarser classes, or on another scale. A class may also
+    show in which rows are blank, or else hold a value so common that it may stand for a blank.
     """
     levels, counts = np.unique(values, return_counts=True)
     if not (blank := np.isnan(values)).any() and len(levels) > 2:
         blank = np.isin(values, levels[counts > 2 * np.sort(counts)[-2]])
-    if blank.any() and _leak(blank.astype(float), labels, ordered=False) == "copy":
-        return "copy"
-    return _leak(values, labels, ordered)
+    found = [_leak(values, labels, ordered)]
+    if blank.any() and labels.classes:
+        found.append(_leak(blank.astype(float), labels, ordered=False))
+    return worst(found)
+
+
+def worst(leaks: Iterable[Leak]) -> Leak:
+    return max(leaks, key=["", "near copy", "copy"].index)
 
 
 def at_edges(labels: Labels, pairs: Array) -> list[View]:
@@ -44,6 +50,9 @@ def at_edges(labels: Labels, pairs: Array) -> list[View]:
         one = np.unique(np.sort(pairs[rows]), axis=0, return_index=True)[1]
         alike, both = np.equal(*y[one].T), np.logical_and(*known[one].T)
         views.append((rows[one], replace(labels, y=alike, known=both)))
+        one = one[alike & both]  # on which it does not matter whose label an edge carries
+        one = one[np.unique(pairs[rows[one], 0], return_index=True)[1]]
+        views.append((rows[one], replace(labels, y=y[one, 0], known=known[one, 0])))
     return views
 
 

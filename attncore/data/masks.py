@@ -17,10 +17,8 @@ _PARTS = {
 }
 _PART, _KIND = f"(?P<part>{'|'.join(_PARTS)})", "(?:masks?|idx|index|indices|ids)"
 _MASK_NAMES = (rf"(?:is|in)?{_PART}(?P<kind>{_KIND})?\d*", rf"(?P<kind>{_KIND}){_PART}\d*")
-_FLAGS = {
-    **dict.fromkeys(("1", "1.0", "true", "t", "yes", "y"), True),
-    **dict.fromkeys(("0", "0.0", "false", "f", "no", "n", "", "nan"), False),
-}
+YES_AND_NO = [("1", "0"), ("1.0", "0.0"), ("true", "false"), ("t", "f"), ("yes", "no"), ("y", "n")]
+_FLAGS = {word: word == pair[0] for pair in YES_AND_NO for word in (*pair, "", "nan")}
 _HELD_OUT = {"eval", "evaluation", "holdout", "heldout"}  # for validation or for the test
 _IN_NO_PART = {"", "nan", "none", "na", "n/a", "<na>", "null", "-", "?", "unused", "unknown"}
 _IN_NO_PART |= {"unlabeled", "unlabelled"}

@@ -15,7 +15,7 @@ from attncore.errors import UserError, one_of
 from attncore.files import book_root
 from attncore.lab.notebooks import Cell, exhibit_names, read_cells
 from attncore.lab.paper import PAPER_DATASETS, PAPER_SCORES
-from attncore.lab.parameters import Parameters
+from attncore.lab.parameters import NAMES, Parameters
 from attncore.lab.plans import Condition, Unsuited, labels_of
 from attncore.runs.store import Store
 from attncore.training.spec import Spec
@@ -52,16 +52,19 @@ class Chapter:
     def exhibits(self) -> list[str]:
         return [name for cell in self.cells for name in exhibit_names(cell.tags)]
 
+    def variables(self, parameters: Parameters) -> dict[str, Any]:
+        """Those of its parameters cell that a reader changed."""
+        return {name: value for name, value in parameters.given.items() if name in self.defaults}
+
     def starting_variables(self, parameters: Parameters) -> dict[str, Any]:
-        own = {name: value for name, value in parameters.own.items() if name in self.defaults}
-        return {"__name__": "attncore_chapter", **self.defaults, **own}
+        return {"__name__": "attncore_chapter", **self.defaults, **self.variables(parameters)}
 
     def definitions(self, parameters: Parameters) -> Mapping[str, Any]:
         """The variables that its cells tagged ``definitions`` leave: its plan, claims and so on."""
         if self.running is not None:
             return self.running
-        if parameters.own:
-            return self._run("definitions", self.starting_variables(parameters))
+        if parameters.own or (parameters.given and not self.published):  # the book's read only `p`
+            return self._defined(parameters)
         return self._usual_definitions
 
     def conditions(self, parameters: Parameters, store: Store) -> list[Condition]:
@@ -112,7 +115,16 @@ class Chapter:
 
     @cached_property
     def _usual_definitions(self) -> dict[str, Any]:
-        return self._run("definitions", self.starting_variables(Parameters()))
+        return self._defined(Parameters())
+
+    def _defined(self, parameters: Parameters) -> dict[str, Any]:
+        found = self._run("definitions", self.starting_variables(parameters))
+        if taken := sorted(NAMES & found.keys() - self.defaults.keys()):
+            raise UserError(
+                f"{self.name} defines {taken[0]!r}, which its notebook would take for a parameter; "
+                "rename it, or set it in the cell tagged parameters"
+            )
+        return found
 
     def _run(self, tag: str, variables: dict[str, Any]) -> dict[str, Any]:
         for cell in self.cells:

@@ -245,6 +245,7 @@ class Means(Cells):
             cells = self.numbers.dropna(subset="mean").reset_index(drop=True)
             source = "paper" if self._of_the_paper else self.source
             more = {source: "paper", f"{source}_std": "paper_std", "still_improving": "improving"}
+            more["diverged"] = "diverged"
             rows = rows.assign(**{k: cells[v] for k, v in more.items() if cells[v].any()})
         if self.meanings:
             rows = rows.assign(meaning=rows["row"].map(self.meanings))

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pandas as pd
 
+from attncore.lab.chapters import CHAPTERS, find_chapter
 from attncore.lab.exhibits import COLUMNS, PER_SEED, Means
 from attncore.lab.parameters import Parameters
 from attncore.lab.study import Study
@@ -22,8 +23,12 @@ def table(studies: Sequence[Study], per_seed: bool = False) -> pd.DataFrame:
 
 
 def save(studies: Sequence[Study], folder: Path, per_seed: bool) -> None:
-    """CSV for all numbers, LaTeX for a table, and SVG and PDF for a figure."""
-    names = Counter(name for study in studies for name in study.chapter.exhibits)
+    """CSV for all numbers, LaTeX for a table, and SVG and PDF for a figure.
+
+    A name that several chapters use gets the chapter's in front, whichever are exported together.
+    """
+    chapters = {*map(find_chapter, CHAPTERS), *(study.chapter for study in studies)}
+    names = Counter(name for each in chapters for name in each.exhibits)
     for study in studies:
         for each in study.exhibits():
             stem = each.name if names[each.name] == 1 else f"{study.chapter.name}-{each.name}"

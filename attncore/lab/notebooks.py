@@ -53,7 +53,14 @@ def exhibit_names(tags: Iterable[str]) -> list[str]:
 
 
 def _opens_study(step: ast.stmt) -> bool:
-    return isinstance(step, ast.Assign) and ast.unparse(step.targets[0]) == "study"
+    if not (isinstance(step, ast.Assign) and ast.unparse(step.targets[0]) == "study"):
+        return False
+    if given := {each.arg for each in getattr(step.value, "keywords", ())} - {
+        "chapter",
+        "namespace",
+    }:
+        raise UserError(f"set {given.pop()} in the cell tagged parameters, and not in open_study")
+    return True
 
 
 def _shell(variables: dict[str, Any]) -> Any:

@@ -89,7 +89,7 @@ class Parameters(BaseModel, frozen=True, extra="forbid"):
     jobs: Annotated[Count | None, BeforeValidator(literal)] = None
     store: Annotated[str | None, BeforeValidator(str)] = None
     use_published: bool = True
-    own: dict[str, Any] = {}  # those that a chapter defines itself, if they were changed
+    given: dict[str, Any] = {}  # what differs from the parameters cell, as its variables get it
 
     k: Several[Count] = ()
     threshold: Several[ranges.Share] = ()
@@ -138,9 +138,14 @@ class Parameters(BaseModel, frozen=True, extra="forbid"):
         return {name: values for name in OVERRIDES if len(values := getattr(self, name)) > 1}
 
     @property
+    def own(self) -> dict[str, Any]:
+        """Those that a chapter defines itself, if they were changed."""
+        return {k: v for k, v in self.given.items() if k not in NAMES}
+
+    @property
     def changes(self) -> dict[str, Any]:
         """What differs from the published book, leaving out where the work is done and kept."""
-        aside, fields = ("plugins", "own", *_WHERE), type(self).model_fields
+        aside, fields = ("plugins", "given", *_WHERE), type(self).model_fields
         return {k: v for k, v in self if k not in aside and v != fields[k].default} | self.own
 
     @property
@@ -208,6 +213,9 @@ class Parameters(BaseModel, frozen=True, extra="forbid"):
         return _with_width(replace(spec, **changes), width)
 
 
+NAMES = set(Parameters.model_fields) - {"plugins", "given"}
+
+
 def _with_width(spec: Spec, width: int) -> Spec:
     """A score that the recipe makes narrower than concat stays narrower by the same factor."""
     if not width:
@@ -232,9 +240,10 @@ def parse(values: Mapping[str, Any], defaults: Mapping[str, Any] = SHARED) -> Pa
     for name in values:
         if name not in defaults:
             raise UserError(f"there is no parameter {name!r}; choose from {', '.join(defaults)}")
-    given = {k: v for each in (defaults, values) for k, v in each.items() if literal(v) is not None}
-    own = {name: given.pop(name) for name in set(given) - set(Parameters.model_fields)}
-    own = {k: literal(v) for k, v in sorted(own.items()) if repr(v) != repr(defaults[k])}
+    typed = {name: _typed(name, value) for name, value in sorted(values.items())}
+    changed = {name: value for name, value in typed.items() if repr(value) != repr(defaults[name])}
+    usual = {k: v for k, v in {**defaults, **values}.items() if k in NAMES}
+    given = {name: value for name, value in usual.items() if literal(value) is not None}
     plugins: list[Plugin] = []
     for name in (name for name in _KINDS if name in given):
         found = list(
@@ -245,9 +254,15 @@ def parse(values: Mapping[str, Any], defaults: Mapping[str, Any] = SHARED) -> Pa
         if len(set(given[name])) < len(found):
             raise UserError(f"two {name} have one name; name them, as in {{'a': ..., 'b': ...}}")
     try:
-        return Parameters(**given, plugins=tuple(plugins), own=own)
+        return Parameters(**given, plugins=tuple(plugins), given=changed)
     except ValidationError as error:
         raise ranges.explained(error) from None
+
+
+def _typed(name: str, value: object) -> object:
+    """As a notebook's variable holds it. A folder stays text, as does a usual parameter's list."""
+    listed = name in NAMES and isinstance(value, str) and "," in value
+    return value if listed or name == "store" else literal(value)
 
 
 def _items(name: str, value: object) -> list[tuple[Any, str | None]]:

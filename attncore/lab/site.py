@@ -11,6 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 from typing import Any
+from unittest import mock
 from zipfile import ZIP_DEFLATED, ZipFile
 
 import nbformat
@@ -51,10 +52,15 @@ def build(
 ) -> Path:
     """Run the chapters into ``out/notebooks``, and build the whole site in ``out/html``.
 
-    ``as_published`` says that the runs are the book's own, so that its prose must hold.
+    ``as_published`` reads the book's own runs alone, so that its prose must hold.
     """
     os.environ.setdefault("OMP_NUM_THREADS", "1")  # or the kernels' threads wait for each other
-    with scratch_folder() as made, ThreadPoolExecutor(min(default_jobs("cpu"), 4)) as pool:
+    with (
+        scratch_folder() as made,
+        scratch_folder() as empty,
+        mock.patch.dict(os.environ, {"ATTNCORE_STORE": str(empty)} if as_published else {}),
+        ThreadPoolExecutor(min(default_jobs("cpu"), 4)) as pool,
+    ):
         execute_one = partial(execute, values=values, folder=made / "notebooks")
         notebooks = list(pool.map(execute_one, map(find_chapter, chapters)))
         unmet = [

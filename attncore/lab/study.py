@@ -10,6 +10,7 @@ from dataclasses import replace
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import pandas as pd
 
 from attncore.data import pyg
@@ -22,7 +23,7 @@ from attncore.lab.exhibits import CHANGED, GLUED, UNMET, Digits, Exhibit, Interv
 from attncore.lab.frames import AXES, RESULTS, Frames
 from attncore.lab.notebooks import exhibit_names
 from attncore.lab.paper import joined, name
-from attncore.lab.parameters import Parameters, parse
+from attncore.lab.parameters import NAMES, Parameters, parse
 from attncore.lab.provenance import provenance
 from attncore.lab.style import Drawing
 from attncore.markup import number, plain
@@ -43,7 +44,7 @@ def open_study(
     Args:
         chapter: the name of one of the book's chapters, or the path of a notebook of your own.
         namespace: a running notebook's ``globals()``, which hold its parameters, plan and claims.
-            ``chapter`` may then be any name.
+            ``chapter`` may then be any name; one of the book's marks a copy of that chapter.
         parameters: as on the guide's page on re-executing.
     """
     if namespace is None:
@@ -72,7 +73,7 @@ def _running(
             chapter = replace(chapter, running=namespace)
     else:
         chapter = Chapter(name, running=namespace)
-        defaults = dict.fromkeys([*set(Parameters.model_fields) - {"plugins", "own"}, *names])
+        defaults = dict.fromkeys([*sorted(NAMES), *names])
     values = {each: namespace[each] for each in (*defaults, *names) if each in namespace}
     return chapter, parse(values | given, defaults)
 
@@ -157,8 +158,9 @@ class Study(Frames):
 
     def expect(self, condition: object, statement: str) -> None:
         """Check an outcome that the prose states. Several conditions must all hold."""
-        parts = list(condition) if isinstance(condition, Iterable) else [condition]
-        if not (parts and all(parts)):
+        condition = condition.to_numpy() if isinstance(condition, pd.DataFrame) else condition
+        parts = np.ravel(list(condition) if isinstance(condition, Iterable) else [condition])
+        if not (len(parts) and pd.notna(parts).all() and parts.all()):
             self.unmet.append(statement)
             if not self._published:  # or else the prose is not about these runs
                 words = f"> **These runs do not show that {statement}.**"

@@ -16,6 +16,10 @@ Parts = dict[str, nn.Parameter | nn.Module]
 Layer = Any  # a GATLayer, with the parts that its score asked for
 
 
+def _no_parts(*sizes: float) -> Parts:
+    return {}
+
+
 @dataclass(frozen=True)
 class FusedScore:
     """A score that builds nothing of the size ``[E, heads, width]``."""
@@ -23,7 +27,7 @@ class FusedScore:
     # From the layer, its input, its projected input [N, heads, width], and the edges.
     formula: Callable[[Layer, Features, Tensor, Adjacency], Formula]
     # From the input's size, heads, width and initialisation gain: what the layer must hold.
-    parts: Callable[[int, int, int, float], Parts] = lambda *sizes: {}
+    parts: Callable[[int, int, int, float], Parts] = _no_parts
 
 
 Score = FusedScore | Callable[[Tensor, Tensor], Tensor] | type[nn.Module]

@@ -54,10 +54,10 @@ def capture(model: nn.Module, /, *inputs: object, **keywords: object) -> list[At
     tensor states the padding. Otherwise it is a graph's last places, if nothing attends to them and
     they attend to all or to nothing, as may a readout token, unless one mask serves the batch.
 
-    **A warning names** what it cannot read: a softmax written by hand or of another kind, such as
-    ``HANConv``'s semantic one, a sigmoid or tanh gate on edges, ``torch_sparse`` inputs, and a
-    class with ``Attention``, ``Attn`` or ``GAT`` in its name in which no softmax ran. Other
-    attention goes unnoticed, unless ``register_reader`` brings it in.
+    **A warning names** what it cannot read: a softmax written by hand, masked afterwards, or of
+    another kind, such as ``HANConv``'s semantic one; a sigmoid or tanh gate on edges;
+    ``torch_sparse`` inputs; and a class with ``Attention``, ``Attn`` or ``GAT`` in its name in
+    which no softmax ran. Other attention goes unnoticed, unless ``register_reader`` brings it in.
 
     **Threads.** A tool reaches its own thread's calls, and what ``torch.utils.checkpoint``
     recomputes on any, but not ``DataParallel``'s replicas. Meanwhile all compiled code runs

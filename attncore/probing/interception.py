@@ -23,7 +23,7 @@ import torch.utils.checkpoint
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
-from attncore.probing.masking import MASKS, follow_mask
+from attncore.probing.masking import LEARNED, MASKS, follow_learning, follow_mask
 from attncore.probing.probe import Call, Probe
 from attncore.probing.stack import pass_of, running, unpacked
 from attncore.probing.unread import TRACED, first_uses, trace_candidates
@@ -128,13 +128,14 @@ class _Mode(TorchFunctionMode):
         if self.busy or _THREAD.mode is not self or name == "get":  # or an inner mode has seen it
             return func(*args, **kwargs)
         tensors = [x for x in unpacked([*args, *kwargs.values()]) if isinstance(x, Tensor)]
-        for weights, read in first_uses(name, tensors, current_call):
+        for read in first_uses(name, tensors, current_call):
             with patch.object(self, "busy", True):
-                read(weights)
+                read()
         if func in _READERS:
             return _read(_READERS[func], func, *args, **kwargs)
         result = func(*args, **kwargs)
         follow_mask(name, func, args, kwargs, result)
+        follow_learning(name, tensors, result)
         trace_candidates(name, tensors, result, current_call)
         return result
 
@@ -167,8 +168,8 @@ def _patch() -> None:
         _PATCHES.enter_context(torch.compiler.set_stance("force_eager"))
     checkpoint = inspect.unwrap(torch.utils.checkpoint.checkpoint)
     _PATCHES.enter_context(redirected(checkpoint, _checkpoint))
-    _PATCHES.callback(TRACED.clear)
-    _PATCHES.callback(MASKS.clear)
+    for notes in (TRACED, MASKS, LEARNED):
+        _PATCHES.callback(notes.clear)
     for set_up in SET_UP:
         _PATCHES.enter_context(set_up())
     for function, reader in _READERS.items():

@@ -26,6 +26,7 @@ MOVES = re.compile(
     "|swap|^m?[tT]$|^cat$|concat|stack|split|chunk|unbind|narrow|flip|roll"
 )
 MASKS = WeakIdKeyDictionary()  # for a tensor, what masks have put into it
+LEARNED = WeakIdKeyDictionary()  # the tensors that would have a gradient, were gradients on
 
 
 def follow_mask(name: str, function: Any, args: Any, kwargs: Any, result: Any) -> None:
@@ -50,6 +51,21 @@ def follow_mask(name: str, function: Any, args: Any, kwargs: Any, result: Any) -
     for each, part in zip(results, unpacked([args[0] if found is None else found]), strict=False):
         if each.shape == part.shape:
             MASKS[each] = torch.empty_like(each).copy_(part)  # with its strides, for `view`
+
+
+def follow_learning(name: str, tensors: list[Tensor], result: Any) -> None:
+    """What parameters gave is no mask, whether or not autograd is there to say so."""
+    sources = tensors[:1] if name.endswith(("_as", "to")) else tensors  # the other lends a form
+    if re.search("_like$|^new|detach", name) or torch.is_grad_enabled():
+        return
+    if any(map(is_learned, sources)):
+        for each in unpacked([result]):
+            if isinstance(each, Tensor) and each.is_floating_point():
+                LEARNED[each] = True
+
+
+def is_learned(value: Tensor) -> bool:
+    return value.requires_grad or value in LEARNED
 
 
 def mask_in(term: Tensor, depth: float = DEPTH) -> Tensor:
@@ -92,7 +108,7 @@ def _part(value: Any, name: str) -> Any:
     if not _is_plain(value):
         fills = name in _FILLS and isinstance(value, int | float) and value <= -DEPTH
         return value if fills else None
-    if value.dtype == torch.bool or (value.requires_grad and torch.is_grad_enabled()):
+    if value.dtype == torch.bool or is_learned(value):
         return MASKS.get(value)
     if name in _FILLS and value.is_floating_point() and value.min() == value.max() <= -DEPTH:
         return value.detach().clone()

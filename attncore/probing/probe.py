@@ -6,6 +6,7 @@ import re
 import uuid
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import torch
 from torch import Tensor, nn
@@ -24,25 +25,39 @@ class Reading:
     number: int
     att: Attention  # what statistics count
     whole: Attention  # what edits get: the same, then the rows that look like padding
-    graph: Tensor | None = None  # the edges of the model's input, in the messages' direction
+    graphs: Sequence[Tensor] = ()  # the input's lists of edges, in the messages' direction
     on_graph: bool = False  # whether the layer's nodes are that input's
+
+    @cached_property
+    def graph(self) -> Tensor | None:
+        """The one of ``graphs`` that is most like the layer's edges, and most in their order."""
+
+        def likeness(graph: Tensor) -> tuple[int, int]:
+            order, shared = self._against(graph)
+            return 2 * shared - graph.shape[1], int((order.diff() == 1).sum())
+
+        return max(self.graphs, key=likeness) if self.graphs[1:] else next(iter(self.graphs), None)
 
     def order(self) -> Tensor:
         """``[E]``: the input's edges first and in their order, then those that the layer added."""
         edges = self.att.edge_index
-        unchanged = torch.arange(edges.shape[1], device=edges.device)
-        if self.graph is None:
-            return unchanged
-        count = self.graph.shape[1]
-        theirs, places = edge_keys(self.graph).to(edges.device).sort(stable=True)
+        if self.graph is not None:
+            order, shared = self._against(self.graph)
+            if self.att.num_sources is None or shared == self.graph.shape[1]:  # or it is a readout
+                return order
+        return torch.arange(edges.shape[1], device=edges.device)
+
+    def _against(self, graph: Tensor) -> tuple[Tensor, int]:
+        """The order of the layer's edges by that list, and how many are in it."""
+        edges, count = self.att.edge_index, graph.shape[1]
+        theirs, places = edge_keys(graph).to(edges.device).sort(stable=True)
         ours, order = edge_keys(edges).sort(stable=True)
         repeat = place_in_group(ours.unique_consecutive(return_inverse=True)[1])
         at = torch.searchsorted(theirs, ours) + repeat  # a repeated edge is matched copy by copy
         inside = at.clamp(max=count - 1)
         matched = (at < count) & (theirs[inside] == ours)
-        if self.att.num_sources is not None and matched.sum() < count:  # a readout
-            return unchanged
-        return order[torch.where(matched, places[inside], count + order).argsort()]
+        ranks = torch.where(matched, places[inside], count + order)
+        return order[ranks.argsort()], int(matched.sum())
 
 
 def in_order(att: Attention, order: Tensor, validate: bool = True) -> Attention:
@@ -155,9 +170,9 @@ class Call:
         Returns:
             ``[E, heads]``: the very tensor ``att.weights``, if no tool changes it.
         """
-        layer, graph = self.modules[0] if layer is None else layer, self.this_pass.edges
-        if graph is not None and getattr(layer, "flow", "") == "target_to_source":
-            graph = graph.flip(0)
+        layer, graphs = self.modules[0] if layer is None else layer, self.this_pass.edges
+        if getattr(layer, "flow", "") == "target_to_source":
+            graphs = [each.flip(0) for each in graphs]
         shown, count = counted or att, len((counted or att).weights)
         on_graph = shown.num_sources is None and shown.num_nodes == self.this_pass.nodes
         met = {probe: probe.identify(self, layer, att) for probe in self.probes}
@@ -166,7 +181,8 @@ class Call:
             number, name = met[probe]
             whole = replace(att, weights=weights, name=name, validate=False)
             first = replace(shown, weights=weights[:count], name=name, validate=False)
-            return Reading(number, first, whole if count < len(weights) else first, graph, on_graph)
+            edited = whole if count < len(weights) else first
+            return Reading(number, first, edited, graphs, on_graph)
 
         weights = att.weights
         for probe in self.probes:

@@ -20,9 +20,9 @@ _HEADS = ("heads", "num_heads", "n_heads", "n_head", "nheads", "nhead", "num_att
 
 @dataclass(frozen=True)
 class ForwardPass:
-    """One forward pass: its input's edges and number of nodes, and each layer's calls so far."""
+    """A forward pass: its input's edge lists and number of nodes, and each layer's calls so far."""
 
-    edges: Tensor | None
+    edges: list[Tensor]
     nodes: int | None
     calls: Counter[Hashable] = field(default_factory=Counter)
 
@@ -63,7 +63,7 @@ def pass_of(stack: Stack) -> ForwardPass:
         lists = (edge_list(getattr(each, "edge_index", each), sparse=False) for each in inputs)
         features = (getattr(each, "x", each) for each in inputs)
         scope["<pass>"] = ForwardPass(
-            next((edges for edges in lists if edges is not None and edges.numel()), None),
+            [edges for edges in lists if edges is not None and edges.numel()],
             next((x.size(0) for x in features if isinstance(x, Tensor) and x.dim()), None),
         )
     return scope["<pass>"]

@@ -5,6 +5,7 @@ The result of an exponential, a gate or a softmax is traced until the model weig
 
 import re
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any, NamedTuple
 
 from torch import Tensor
@@ -24,6 +25,7 @@ _ALSO_FOR_CLASSES = re.compile(
     "log|max|sort|topk|loss|entropy|getitem|clamp|clip|cpu|numpy|tolist|size|^dim$|numel|len"
     "|^is_|hook|grad"
 )
+_MASKS = re.compile("[ri]?mul|multiply|masked_fill|where")
 _GATE = "a gate on each edge, which does not sum to 1 over a node's edges"
 Running = Callable[[], Call | None]
 
@@ -33,14 +35,16 @@ class Candidate(NamedTuple):
 
     call: Call
     why: str
-    read: Callable[[Tensor], None] | None = None  # reads and edits them, if they are used whole
+    # Reads and edits them if they are used whole, given any factor or mask that they first meet.
+    read: Callable[[Tensor, list[Tensor]], None] | None = None
 
 
 def first_uses(name: str, tensors: list[Tensor], running_call: Running) -> Iterator[Any]:
-    """Each softmax that the model now uses as no classifier would, with what reads it."""
+    """What reads each softmax that the model now uses as no classifier would."""
     for each in tensors if TRACED and not _ALSO_FOR_CLASSES.search(name) else ():
         if getattr(TRACED.get(each), "read", None) and running_call():
-            yield each, TRACED.pop(each).read
+            masks = [other for other in tensors if other is not each and _MASKS.fullmatch(name)]
+            yield partial(TRACED.pop(each).read, each, masks)
 
 
 def trace_candidates(name: str, tensors: list[Tensor], result: Any, running_call: Running) -> None:
@@ -80,5 +84,5 @@ def _weighs(weights: Tensor, factors: list[Tensor], name: str) -> bool:
 def _is_on_edges(values: Tensor, call: Call) -> bool:
     if any(frame.f_code.co_name in ("message", "edge_update") for _, frame in running()):
         return True
-    edges, nodes = call.this_pass.edges, call.this_pass.nodes or 0
-    return edges is not None and values.size(0) - edges.shape[1] in (0, nodes)  # with self loops
+    loops = 0, call.this_pass.nodes or 0
+    return any(values.size(0) - edges.shape[1] in loops for edges in call.this_pass.edges)

@@ -1,4 +1,4 @@
-"""A GAT and GraphSAGE for the trainer: the teachers and students of sparsifying."""
+"""Networks for the trainer that can teach or learn from sparsified graphs, such as a GAT."""
 
 from functools import partial
 from typing import Any
@@ -13,7 +13,6 @@ from attncore.nn import GAT, GATLayer
 from attncore.nn.adjacency import Adjacency
 from attncore.nn.gat import read_graph
 from attncore.nn.readout import GatedReadout
-from attncore.nn.sage import GraphSAGE
 from attncore.nn.scores import SCORES
 from attncore.training.base import Model, Run
 from attncore.training.objectives import Loss, focal_loss, usual_loss
@@ -66,14 +65,6 @@ class GNNModel(Model):
         ptr = getattr(data, "ptr", torch.tensor([0, len(x)], device=x.device))  # a PyG batch's
         members = Adjacency(ptr.long(), torch.arange(len(x), device=x.device), len(x))
         return Batch(x, adj, members, None, x.new_empty(0))
-
-
-class SAGEModel(GNNModel):
-    """It takes only its depth from the spec's ``heads``."""
-
-    def build(self, outputs: int) -> nn.Module:
-        spec = self.spec
-        return GraphSAGE(self.in_channels, spec.width, outputs, len(spec.heads), spec.dropout)
 
 
 class GATModel(GNNModel):

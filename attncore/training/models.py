@@ -10,12 +10,11 @@ from attncore.data.graphs import Graphs
 from attncore.errors import one_of
 from attncore.training.base import Model
 from attncore.training.compared import ArmModel, OwnModel
-from attncore.training.gnns import GATModel, SAGEModel
+from attncore.training.gnns import GATModel
 from attncore.training.spec import Spec
 
 MODELS: dict[str, type[Model]] = {
     "gat": GATModel,
-    "sage": SAGEModel,
     "arm": ArmModel,
     "own": OwnModel,
 }

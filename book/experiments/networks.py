@@ -1,4 +1,4 @@
-"""The library's GAT and GraphSAGE, with all that the book's experiments ask of them."""
+"""The library's GAT and the paper's GraphSAGE, with all that the book's experiments ask of them."""
 
 import copy
 from collections.abc import Callable
@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 from scipy import sparse
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional as F
 
 import attncore
@@ -17,13 +17,14 @@ from attncore.nn import GAT, GATLayer
 from attncore.nn.scores import SCORES
 from attncore.training.base import Batcher, Run
 from attncore.training.devices import isolated
-from attncore.training.gnns import GATModel, GNNModel, SAGEModel
+from attncore.training.gnns import GATModel, GNNModel
 from attncore.training.records import rounded
 from attncore.training.spec import Spec
 
 from . import attention, genes
 from .costs import measure_costs
 from .explanations import explain
+from .sage import GraphSAGE
 from .stages import EqualAtoms, needed_nodes
 
 
@@ -43,8 +44,12 @@ class Studied(GNNModel):
         return fields
 
 
-class StudiedSAGE(Studied, SAGEModel):
-    pass
+class StudiedSAGE(Studied):
+    """It takes only its depth from the spec's ``heads``."""
+
+    def build(self, outputs: int) -> nn.Module:
+        spec = self.spec
+        return GraphSAGE(self.in_channels, spec.width, outputs, len(spec.heads), spec.dropout)
 
 
 class Edgeless(StudiedSAGE):

@@ -6,7 +6,10 @@ import numpy as np
 import pytest
 import torch
 from support import toy_graphs
+from torch.nn import functional as F
 from torch.testing import assert_close
+from torch_geometric.nn import SAGEConv
+from torch_geometric.utils import add_self_loops, remove_self_loops
 
 from attncore.book_code import experiments
 from attncore.data import molecules
@@ -18,6 +21,7 @@ from attncore.training.run import run
 from attncore.training.spec import Sparsifier, Spec
 
 EqualAtoms = experiments().stages.EqualAtoms
+GraphSAGE = experiments().sage.GraphSAGE
 CPU = torch.device("cpu")
 SPEC = Spec("toy", "inductive", heads=(2, 2), residual_layers=2, lr=0.02, epochs=12, dropout=0.2)
 
@@ -97,3 +101,13 @@ def test_a_teachers_record_has_the_share_of_edges_that_its_student_gets(rule, va
     spec = replace(SPEC, sparsifier=Sparsifier(SPEC, rule, value))
     student = run(spec, "cpu", teacher.weights, data=data, resume=False, costs=False).record
     assert student.edge_share == pytest.approx(teacher.record["edge_shares"][rule][index], 1e-3)
+
+
+def test_graphsage_has_the_papers_size_and_equals_pyg():
+    assert sum(p.numel() for p in GraphSAGE(50, 512, 121).parameters()) == 1_163_385
+    edges = torch.tensor([[3, 0, 1, 1, 2, 4, 0, 2], [0, 1, 0, 0, 2, 3, 3, 1]])
+    ours, theirs, x = GraphSAGE(4, 4, 2, depth=1), SAGEConv(4, 4), torch.randn(6, 4)
+    ours.layers[0].weight.data = torch.cat([theirs.lin_r.weight.T, theirs.lin_l.weight.T])
+    ours.layers[0].bias.data = theirs.lin_l.bias.data
+    looped = add_self_loops(remove_self_loops(edges)[0], num_nodes=6)[0]
+    assert_close(ours(x, edges), ours.output(F.elu(theirs(x, looped) + x)))

@@ -79,6 +79,12 @@ def test_an_edge_feature_that_gives_labels_away_is_named(copy):
     assert checks(data).loc["label as a feature", "features"] == "edge_attr[1]"
 
 
+def test_a_label_is_found_on_edges_that_were_then_reversed():
+    data = noise()
+    data.edge_attr = data.y[data.edge_index[0]].float()
+    assert attncore.leakage(data, directed=False)["features"].iloc[-1] == "edge_attr[0]"
+
+
 def test_an_edge_that_goes_both_ways_is_one_piece_of_evidence():
     data = noise()
     once = torch.combinations(torch.arange(200))[torch.randperm(19900)[:500]].T

@@ -313,6 +313,8 @@ def test_components_with_one_label_each_stay_in_one_part(stored):
         graphs = read(Data(torch.ones(120, 1), chains, y=y), seed, directed=False)
         assert np.ptp(graphs.part.reshape(30, 4), axis=1).max() == 0
         assert len(set(graphs.groups)) == 30
+    slipped = torch.cat([y[-1:], y[1:], y])  # and with as many nodes again that have no edge
+    assert len(set(read(Data(torch.ones(240, 1), chains, y=slipped)).groups)) == 150
     assert read(Data(torch.ones(120, 1), chains, y=y.roll(1))).groups is None
     giant = torch.cat([chains, torch.stack([nodes[:-12], nodes[12:]])], dim=1)
     assert read(Data(torch.ones(120, 1), giant, y=y)).groups is None

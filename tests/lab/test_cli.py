@@ -1,7 +1,12 @@
+import os
+
+import nbformat
 import pytest
 import torch
 from support import ROOT
 
+from attncore.files import write_whole
+from attncore.lab import site
 from attncore.runs import runner
 
 
@@ -77,3 +82,19 @@ def test_export_replaces_only_its_own_files(cli, tmp_path):
     assert cli(*words)[0] == 0 and cli(*words, "--per-seed")[0] == 0
     (tmp_path / "table4.csv").write_text("mine")
     assert cli(*words)[0] == 2 and (tmp_path / "table4.csv").read_text() == "mine"
+
+
+@pytest.mark.parametrize("asked", [False, True])
+def test_a_build_reads_your_records_only_if_asked(cli, tmp_path, monkeypatch, asked):
+    def execute(chapter, values, folder):
+        seen.add(values.get("store") or os.environ["ATTNCORE_STORE"])
+        notebook = nbformat.v4.new_notebook()
+        return write_whole(folder / f"{chapter.name}.ipynb", nbformat.writes(notebook))
+
+    seen, mine = set(), str(tmp_path / "mine")
+    write_whole(tmp_path / "mine" / "toy" / "some.jsonl", "")
+    monkeypatch.setenv("ATTNCORE_STORE", mine)
+    monkeypatch.setattr(site, "execute", execute)
+    monkeypatch.setattr(site, "_render", lambda *_, strict: seen.add(strict))
+    assert cli("build", "--out", tmp_path / "out", *["--store", mine] * asked)[0] == 0
+    assert (mine in seen, True in seen) == (asked, not asked)

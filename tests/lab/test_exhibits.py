@@ -184,6 +184,7 @@ def test_a_sweep_is_exported_with_its_axis_and_stands_beside_the_published(cli, 
         == first[["task", "seed", "discrepancy_gcn"]].to_numpy().tolist()
     )
     cli(*base, "--out", tmp_path / "out")
-    names = [".attncore.json", "evidence.csv", "evidence.tex", "table2.csv", "table2.tex"]
+    names = [".attncore.json", *(f"static_attention-evidence.{e}" for e in ("csv", "tex"))]
+    names += ["table2.csv", "table2.tex"]
     names += ["table2_heads.csv", "table2_heads.pdf", "table2_heads.svg"]
     assert sorted(path.name for path in (tmp_path / "out").iterdir()) == names

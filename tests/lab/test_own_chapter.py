@@ -71,6 +71,44 @@ def test_its_own_parameter_reaches_its_plan_from_the_commands(path, tmp_path, cl
     assert "no parameter 'rate'" in cli("train", path, "-p", "rate", "large")[2]
 
 
+def test_a_parameters_variable_is_what_the_reader_gave(tmp_path):
+    plan = STAGED.replace("p.seeds", "seeds").replace('"large": [0.1]', "None: [0.1]")
+    path = write_chapter(tmp_path / "mine.ipynb", CELLS | {"definitions": plan})
+    runs = attncore.open_study(path, store=tmp_path / "store", seeds="3", rates="none").runs
+    assert runs["lr"].tolist() == [0.1] * 4
+
+
+@pytest.mark.parametrize(
+    ("cells", "message"),
+    [
+        ({"definitions": f"width = 6\n{STAGED}"}, "defines 'width'"),
+        ({"": "study = open_study('x', globals(), seeds=5)"}, "set seeds in the cell tagged"),
+    ],
+)
+def test_what_only_a_kernel_would_take_for_a_parameter_is_refused(tmp_path, cells, message):
+    path = write_chapter(tmp_path / "mine.ipynb", CELLS | cells)
+    with pytest.raises(UserError, match=message):
+        attncore.open_study(path, store=tmp_path / "store").exhibit("means")
+
+
+def test_an_expectation_goes_by_every_value(path, tmp_path):
+    study = attncore.open_study(path, store=tmp_path / "store")
+    scores = study.runs[["test", "validation"]]
+    conditions = {"frame": scores > 1, "nan": float("nan"), "met": scores <= 1, "none": []}
+    for name, condition in conditions.items():
+        study.expect(condition, name)
+    assert study.unmet == ["frame", "nan", "none"]
+
+
+def test_a_saved_table_counts_the_runs_that_diverged(path, tmp_path):
+    study = attncore.open_study(path, store=tmp_path / "store")
+    runs = study.runs.assign(diverged=[True, False, False, False])
+    table = study.table(
+        runs.assign(test=runs["test"].mask(runs["diverged"])), "stage", values="test"
+    )
+    assert pd.read_csv(table.save(tmp_path / "a.csv"))["diverged"].tolist() == [1, 0]
+
+
 def test_its_cells_may_hold_magics_and_any_frame(path, tmp_path):
     study = attncore.open_study(path, store=tmp_path / "store")
     plain = study.exhibit("plain")

@@ -25,7 +25,9 @@ def test_a_list_may_be_typed_in_any_way(given):
 
 def test_text_and_values_give_the_same_parameters():
     typed = parse({"seeds": "3", "lr": "1e-3", "k": "1,2", "use_published": "false"}, ALLOWED)
-    assert typed == parse({"seeds": 3, "lr": 0.001, "k": [1, 2], "use_published": False}, ALLOWED)
+    values = parse({"seeds": 3, "lr": 0.001, "k": [1, 2], "use_published": False}, ALLOWED)
+    assert typed.but(given={}) == values.but(given={})
+    assert typed.given == values.given | {"k": "1,2"}
 
 
 @pytest.mark.parametrize(

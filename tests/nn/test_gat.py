@@ -1,4 +1,5 @@
 import copy
+import pickle
 from functools import partial
 
 import pytest
@@ -6,11 +7,9 @@ import torch
 from torch.nn import functional as F
 from torch.testing import assert_close
 from torch_geometric.data import Data
-from torch_geometric.nn import GATConv, GATv2Conv, SAGEConv
-from torch_geometric.utils import add_self_loops, remove_self_loops
+from torch_geometric.nn import GATConv, GATv2Conv
 
 from attncore.nn import GAT, GATLayer, dense, ops
-from attncore.nn.sage import GraphSAGE
 from attncore.nn.scores import SCORES
 
 # Unsorted, with a repeated edge, a self loop, a node that only sends, and an isolated node.
@@ -187,15 +186,6 @@ def test_the_papers_parameter_counts(width, count):
     assert sum(p.numel() for p in model.parameters()) == count
 
 
-def test_graphsage_has_the_papers_size_and_equals_pyg():
-    assert sum(p.numel() for p in GraphSAGE(50, 512, 121).parameters()) == 1_163_385
-    ours, theirs, x = GraphSAGE(4, 4, 2, depth=1), SAGEConv(4, 4), torch.randn(6, 4)
-    ours.layers[0].weight.data = torch.cat([theirs.lin_r.weight.T, theirs.lin_l.weight.T])
-    ours.layers[0].bias.data = theirs.lin_l.bias.data
-    looped = add_self_loops(remove_self_loops(AWKWARD)[0], num_nodes=6)[0]
-    assert_close(ours(x, AWKWARD), ours.output(F.elu(theirs(x, looped) + x)))
-
-
 @pytest.mark.parametrize("score", SCORES)
 def test_huge_scores_stay_finite(score):
     layer, x = GATLayer(4, 5, 2, score), (1e6 * torch.randn(6, 4)).requires_grad_()
@@ -237,3 +227,9 @@ def test_dropout_keeps_the_mean():
 def test_bad_input_is_named(x, edges, message):
     with pytest.raises(ValueError, match=message):
         GATLayer(4, 2, 2)(x, edges)
+
+
+@pytest.mark.parametrize("score", SCORES)
+def test_a_model_pickles_with_any_score(score):
+    model, x = GAT(4, 8, 2, score=score), torch.randn(6, 4)
+    assert_close(pickle.loads(pickle.dumps(model))(x, AWKWARD), model(x, AWKWARD))

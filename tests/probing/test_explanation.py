@@ -92,3 +92,11 @@ def test_uniform_models_have_no_preferences_and_other_graphs_are_refused():
     for models, message in ([flat], "two or more"), ([flat, other], "other edges"):
         with pytest.raises(ValueError, match=message):
             agreement(models)
+
+
+def test_rounding_is_no_agreement():
+    torch.manual_seed(0)
+    edges = torch.randint(50, (2, 400))
+    even = 1 / edges[1].bincount()[edges[1], None]
+    noisy = [[Attention(edges, even * (1 + 2e-7 * torch.randn(400, 2)), 50)] for _ in range(3)]
+    assert agreement(noisy)[["correlation", "matched_heads"]].isna().all(axis=None)

@@ -13,6 +13,7 @@ from torch import nn
 from torch.nn import functional as F
 from torch.nn.attention.bias import causal_lower_right, causal_upper_left
 from torch.testing import assert_close
+from torch_geometric.nn import GATConv, MessagePassing
 from torch_geometric.utils import softmax as edge_softmax
 
 from attncore import ablate, capture, faithfulness, intervene, uniform, watch
@@ -350,3 +351,72 @@ def test_following_masks_disturbs_no_other_computation():
     with watch(Layer(attend)):
         found = work()
     assert_close(found, work(), atol=0, rtol=0)
+
+
+NODES = torch.arange(40)
+LOOPED = torch.stack([torch.cat([NODES.roll(-1), NODES, NODES.roll(1)]), NODES.repeat(3)])
+
+
+class Additive(MessagePassing):
+    def __init__(self):
+        super().__init__()
+        self.of_target, self.of_source = nn.Linear(4, 1), nn.Linear(4, 1)
+        nn.init.constant_(self.of_source.weight, -0.5)
+
+    def forward(self, x, edge_index):
+        return self.propagate(edge_index, x=x)
+
+    def message(self, x_i, x_j, index):
+        return edge_softmax(self.of_target(x_i) + self.of_source(x_j), index) * x_j
+
+
+@pytest.mark.parametrize("gradients", [False, True])
+def test_a_learned_term_is_no_mask_however_low(gradients):
+    model, x = Additive(), torch.randn(40, 4)
+    x[0] = 30
+    assert capture(model, x, LOOPED)[0].edge_index.equal(LOOPED)
+    with uniform(model), torch.set_grad_enabled(gradients):
+        assert_close(model(x, LOOPED), (x + x.roll(1, 0) + x.roll(-1, 0)) / 3)
+
+
+class TwoLists(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.a, self.b = (GATConv(4, 4, add_self_loops=False) for _ in range(2))
+
+    def forward(self, x, first, second):
+        return self.a(x, first) + self.b(x, second)
+
+
+@pytest.mark.parametrize("other", [LOOPED.flip(0), LOOPED[:, ::2].flip(1), LOOPED * 3 % 40])
+@pytest.mark.parametrize("way", [1, -1])
+def test_each_layer_keeps_the_order_of_its_own_list(other, way):
+    model, x, lists = TwoLists(), torch.randn(40, 4), [LOOPED, other][::way]
+    for att, edges in zip(capture(model, x, *lists), lists, strict=True):
+        assert att.edge_index.equal(edges)
+    own, usual = model.b(x, lists[1], return_attention_weights=True)[1][1], model(x, *lists)
+    with intervene(model, lambda _: own, layers="b"):
+        assert_close(model(x, *lists), usual)
+
+
+class MaskedAfterwards(nn.Module):
+    def __init__(self, mask):
+        super().__init__()
+        self.mask = mask
+
+    def forward(self, x, before, after):
+        weights = (x @ x.T).masked_fill(~before, -torch.inf).softmax(-1)
+        return self.mask(weights, after) @ x
+
+
+@pytest.mark.parametrize(
+    "mask",
+    [torch.mul, lambda w, m: m * w, lambda w, m: w.masked_fill(~m, 0), lambda w, m: w.where(m, 0)],
+)
+def test_a_mask_after_the_softmax_is_reported_if_it_cuts_a_row(mask):
+    model, x, everything = MaskedAfterwards(mask), torch.randn(40, 4), torch.ones(40, 40).bool()
+    edges = torch.zeros(40, 40).bool().index_put(tuple(LOOPED), torch.tensor(True))
+    with pytest.raises(ValueError, match="a softmax that is masked afterwards"):
+        capture(model, x, everything, edges)
+    for harmless in (edges, torch.arange(40)[:, None] < 30):
+        assert len(capture(model, x, edges, harmless)[0].weights) == 120

@@ -51,9 +51,8 @@ def distinct(
     edges: Table, ends: Array, labels: Labels, ignored: set[int], kept: set[int]
 ) -> tuple[Array, Array | None, list[str]]:
     """The pairs without loops or repeats, their features if there are any, and those' names."""
-    skip = {*edges.ids, *ignored}
-    present = ~_absent(edges, ends, skip | kept)
-    edges, ends, pairs = edges.only(present), ends[present], np.sort(ends[present])
+    pairs, skip = np.sort(ends), {*edges.ids, *ignored}
+    _refuse_long_matrix(edges, ends, skip | kept)
     loops = pairs[:, 0] == pairs[:, 1]
     cells = [c for i, c in enumerate(edges.columns) if i not in skip and edges.names[i] != INDEX]
     rows = ~loops & ~_repeats(pairs, cells)  # so that listing both ways changes no column's kind
@@ -68,22 +67,22 @@ def distinct(
     return pairs[new], None if values is None else values.toarray(), names
 
 
-def _absent(edges: Table, ends: Array, skip: set[int]) -> Array:
-    """The rows with a 0, if every pair has a row: that may be a matrix in its long form."""
+def _refuse_long_matrix(edges: Table, ends: Array, skip: set[int]) -> None:
+    """If every pair of nodes has a row, those with a 0 may be a matrix's empty cells."""
     sources, targets = map(np.unique, ends.T)
     both, links = len(np.intersect1d(sources, targets)), ends[:, 0] != ends[:, 1]
-    possible, absent = len(sources) * len(targets) - both * (both + 1) / 2, np.zeros_like(links)
-    if len(ends) < 0.9 * possible or min(len(sources), len(targets)) <= 4:
-        return absent
-    if (links & ~_repeats(np.sort(ends), [])).sum() >= 0.9 * possible:
-        for index, name in enumerate(edges.names):
-            zeros = links & [bool(ZERO.fullmatch(cell)) for cell in edges.text(index)]
-            if index not in skip and name not in ("", INDEX) and 0 < zeros.sum() < links.sum():
-                problem = f"nearly every pair of nodes has a row, so one with no {name!r}, or 0, "
-                problem += "may be no edge; if it is one, name that column in keep="
-                edges.source.reject(problem, edges.lines[zeros], f"no edge, since {name!r} is 0")
-                return zeros
-    return absent
+    possible = len(sources) * len(targets) - both * (both + 1) / 2
+    listed_once = (links & ~_repeats(np.sort(ends), [])).sum()
+    if listed_once < 0.9 * possible or min(len(sources), len(targets)) <= 4:
+        return
+    for index, name in enumerate(edges.names):
+        zeros = links & [bool(ZERO.fullmatch(cell)) for cell in edges.text(index)]
+        if index not in skip and name not in ("", INDEX) and 0 < zeros.sum() < links.sum():
+            raise edges.source.error(
+                f"nearly every pair of nodes has a row, so one whose {name!r} is 0 or empty may be "
+                "no edge. Delete such rows, or if they are edges, name that column in keep=",
+                edges.lines[zeros][0],
+            )
 
 
 def _repeats(pairs: Array, columns: list[Array]) -> Array:

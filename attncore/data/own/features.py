@@ -11,7 +11,7 @@ from scipy import sparse
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 from attncore.data.graphs import Array
-from attncore.data.label_copies import View, label_leak
+from attncore.data.label_copies import View, label_leak, worst
 from attncore.data.labels import MIN_LABELLED
 from attncore.data.own import parsing
 from attncore.data.own.sources import listed
@@ -118,8 +118,7 @@ def _doubt(table: Table, feature: Feature, views: list[View]) -> str:
         return "wide"
     blank = feature.categories.index("") if "" in feature.categories else np.nan
     values = np.where(feature.values == blank, np.nan, feature.values)
-    leaks = {label_leak(values[rows], y, not feature.categories) for rows, y in views}
-    leak = "copy" if "copy" in leaks else max(leaks)
+    leak = worst(label_leak(values[rows], y, not feature.categories) for rows, y in views)
     numeric = feature.kind not in ("dates", "categories")
     is_id = leak != "copy" and numeric and _is_identifier(feature)
     return "identifier" if is_id else leak

@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from attncore.data.graphs import Array
+from attncore.data.masks import YES_AND_NO
 from attncore.data.own.tables import Table
 
 MOST_CODES = 20  # a column with no more values than this may number categories
@@ -19,8 +20,6 @@ BLANKS |= {"unknown", "not known", "unlabeled", "unlabelled", "undefined"}
 BLANKS |= {r"\n"}  # \N, as databases write it
 MISSING = BLANKS | {"none", "nat", "-", "–", "—", "."}  # among words, these may be classes
 
-_FLAGS = dict.fromkeys(["yes", "y", "true", "t", "1", "1.0"], "yes")
-_FLAGS |= dict.fromkeys(["no", "n", "false", "f", "0", "0.0"], "no")
 _NUMBER = r"[+-]?(?:(?:\d+|[1-9]\d{{0,2}}(?:{0}\d{{3}})+)(?:{1}\d*)?|{1}\d+)(?:[eE][+-]?\d+)?%?"
 _STYLES = {".": re.compile(_NUMBER.format(",", r"\.")), ",": re.compile(_NUMBER.format(r"\.", ","))}
 _PLAIN = re.compile(r"[\d.eE+-]*")
@@ -118,8 +117,10 @@ def words(table: Table, index: int) -> Array:
     """A column's words, each in its commonest spelling. A mark for "missing" becomes a blank."""
     cells, usual = table.text(index), dict[str, str]()
     meaning = {cell: _folded(cell) for cell, _ in Counter(cells).most_common()}
-    if set(meaning.values()) - BLANKS <= _FLAGS.keys():
-        meaning = {cell: _FLAGS.get(word, word) for cell, word in meaning.items()}
+    pairs = [pair for pair in YES_AND_NO if set(pair) <= set(meaning.values())]
+    flags = {word: side for pair in pairs for word, side in zip(pair, pairs[0], strict=True)}
+    if set(meaning.values()) - BLANKS <= flags.keys():  # but T, F and N are three classes
+        meaning = {cell: flags.get(word, word) for cell, word in meaning.items()}
     spelling = {cell: usual.setdefault(word, cell) for cell, word in meaning.items()}
     if len(usual.keys() - BLANKS) < 2:  # as with AA, Aa and aa, the case is all that differs
         spelling = {cell: cell for cell in spelling}

@@ -14,7 +14,7 @@ from torch.nn import functional as F
 
 from attncore.attention import Attention, check_pairs
 from attncore.probing.interception import register_reader
-from attncore.probing.masking import mask_of, open_pairs
+from attncore.probing.masking import is_learned, mask_of, open_pairs
 from attncore.probing.probe import Call
 from attncore.probing.stack import frames_of, heads_among, is_a, variables
 from attncore.probing.unread import TRACED, Candidate
@@ -115,7 +115,9 @@ def _softmax(call: Call, softmax: Callable[..., Tensor], *args: Any, **kwargs: A
         moves = heads and values is not None
         return values.reshape(graphs, nodes, nodes, heads).movedim(3, 1) if moves else values
 
-    def read(used: Tensor) -> None:
+    def read(used: Tensor, masks: list[Tensor]) -> None:
+        if any(_cuts_rows(weights, each, dim) for each in masks):
+            return call.cannot_read("a softmax that is masked afterwards")
         check_pairs(scores.shape[: min(dim - 1, 1)].numel(), nodes, nodes)
         edited = offer_matrix(call, by_head(scores), by_head(mask), by_head(weights), layout)
         used.copy_((edited.movedim(1, 3) if heads else edited).reshape(used.shape))
@@ -123,6 +125,14 @@ def _softmax(call: Call, softmax: Callable[..., Tensor], *args: Any, **kwargs: A
     why = "a softmax that is sliced, sorted or clamped before it is used"
     TRACED[copied := weights.clone()] = Candidate(call, why, read)
     return copied
+
+
+def _cuts_rows(weights: Tensor, mask: Tensor, dim: int) -> bool:
+    """Whether some row has weight both on and off a mask's zeros. Values to weigh are no mask."""
+    if is_learned(mask) or torch.broadcast_shapes(weights.shape, mask.shape) != weights.shape:
+        return False
+    on, off = (weights.where(side, 0).sum(dim) for side in (mask == 0, mask != 0))
+    return bool((on.minimum(off) > 1e-3).any())
 
 
 for _function in (torch.softmax, torch.special.softmax, F.softmax, Tensor.softmax):

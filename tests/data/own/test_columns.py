@@ -232,6 +232,26 @@ def test_a_column_that_only_one_class_fills_in_is_left_out(ring, blank, words):
     assert {name.partition("=")[0] for name in data.feature_names} == {"other"}
 
 
+def test_codes_that_only_resemble_yes_and_no_stay_apart(ring):
+    assert ring(nodes=with_columns(y=[*"TFN"] * 10), label="y").class_names == [*"FNT"]
+
+
+def test_blanks_that_nearly_give_the_class_get_a_note(ring):
+    left = np.arange(30) % 2 == 0
+    why = np.where(left & (np.arange(30) > 0), ["moved", "price", "other"] * 10, "")
+    assert "nearly gives the label: 'why'" in " ".join(
+        ring(nodes=with_columns(y=left, why=why), label="y").notes
+    )
+
+
+def test_a_sites_measurements_are_no_copy_of_its_target():
+    rng, site = np.random.default_rng(0), np.arange(400) // 10
+    y, rain = rng.random(40)[site], np.where(rng.random(40) < 0.3, 0, rng.random(40))[site]
+    edges = pd.DataFrame({"source": range(399), "target": range(1, 400)})
+    nodes = pd.DataFrame({"id": range(400), "y": y, "rain": rain})
+    assert read(nodes, edges, label="y").feature_names == ["rain"]
+
+
 def test_a_copy_of_the_label_with_gaps_is_left_out(ring):
     y = np.array([*"abc"] * 10)
     data = ring(nodes=with_columns(y=y, again=np.where(np.arange(30) % 5, y, "")), label="y")

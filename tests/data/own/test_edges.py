@@ -127,8 +127,8 @@ def test_a_matrix_in_long_form_is_asked_about(ring, values, triangle):
     table = pd.DataFrame(values).reset_index(names="a").melt("a", var_name="b")
     edges = (table.query("a < b") if triangle else table).to_csv(index=False)
     with pytest.raises(UserError, match=r"every pair of nodes has a row.*'value'"):
-        ring(edges)
-    assert np.array_equal(ring(edges, skip_invalid=True).edge_index, BOTH_WAYS)
+        ring(edges, skip_invalid=True)
+    assert np.array_equal(ring(table.query("value > 0").to_csv(index=False)).edge_index, BOTH_WAYS)
     assert ring(edges, keep="value").num_edges == 30 * 29
 
 
