@@ -12,6 +12,7 @@ import torch
 from toys import toy_graphs
 
 from attncore import capture, sparsify
+from attncore.book_code import experiments
 from attncore.errors import UserError
 from attncore.metrics import METRICS
 from attncore.nn import GAT, ops
@@ -46,7 +47,7 @@ def pipeline(device, data):
     teacher = call(SPEC)
     baselines = BASELINES if data is DATA[1] else ()
     students = [replace(SPEC, sparsifier=Sparsifier(SPEC, "top_k", 1, b)) for b in ("", *baselines)]
-    students.append(replace(students[0], model="sage"))
+    students += [replace(students[0], model="sage")] if experiments() else []  # the book's model
     runs = [
         call(s, teacher=teacher.weights, costs=s is students[0] and data is DATA[1])
         for s in students

@@ -5,6 +5,7 @@ import pytest
 from chapter_support import doctored, read_through
 
 import attncore
+from attncore import markup
 from attncore.errors import UserError
 from attncore.lab.chapters import CHAPTERS, find_chapter
 from attncore.lab.claims import Effect
@@ -188,3 +189,8 @@ def test_a_sweep_is_exported_with_its_axis_and_stands_beside_the_published(cli, 
     names += ["table2.csv", "table2.tex"]
     names += ["table2_heads.csv", "table2_heads.pdf", "table2_heads.svg"]
     assert sorted(path.name for path in (tmp_path / "out").iterdir()) == names
+
+
+def test_a_negative_number_among_words_stays_a_number():
+    frame = pd.DataFrame({"value": [-0.5, "n/a", "-1+cmd()"]})
+    assert markup.csv(frame).split() == ["value", "-0.5", "n/a", "'-1+cmd()"]

@@ -72,8 +72,8 @@ def _refuse_long_matrix(edges: Table, ends: Array, skip: set[int]) -> None:
     sources, targets = map(np.unique, ends.T)
     both, links = len(np.intersect1d(sources, targets)), ends[:, 0] != ends[:, 1]
     possible = len(sources) * len(targets) - both * (both + 1) / 2
-    listed_once = (links & ~_repeats(np.sort(ends), [])).sum()
-    if listed_once < 0.9 * possible or min(len(sources), len(targets)) <= 4:
+    few = min(len(sources), len(targets)) <= 4 or len(ends) < 0.9 * possible
+    if few or (links & ~_repeats(np.sort(ends), [])).sum() < 0.9 * possible:
         return
     for index, name in enumerate(edges.names):
         zeros = links & [bool(ZERO.fullmatch(cell)) for cell in edges.text(index)]

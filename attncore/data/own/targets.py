@@ -77,9 +77,11 @@ def _label(table: Table, index: int, kept: bool) -> Labels:
 
 def _combination(classes: tuple[str, ...]) -> str:
     """A class that lists two others, as ``drama|war`` does, if there is one."""
-    words = {name: set(re.findall(r"\w+", name)) for name in classes}
+    words = {name: set(re.findall(r"[^\s;|,\[\]'\"]+", name)) for name in classes}
     lists = (name for name in classes if re.search(r"[;|,\[]", name))
-    return next((n for n in lists if sum(each < words[n] for each in words.values()) > 1), "")
+    return next(
+        (n for n in lists if sum(set() < each < words[n] for each in words.values()) > 1), ""
+    )
 
 
 def _splits(table: Table, skip: set[int]) -> tuple[Array | None, set[int]]:

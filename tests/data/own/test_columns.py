@@ -232,6 +232,11 @@ def test_a_column_that_only_one_class_fills_in_is_left_out(ring, blank, words):
     assert {name.partition("=")[0] for name in data.feature_names} == {"other"}
 
 
+def test_ranges_are_no_lists_of_labels(ring):
+    bands = pd.cut(np.arange(1, 31) / 15, np.arange(5) / 2)
+    assert len(ring(nodes=with_columns(y=bands), label="y").class_names) == 4
+
+
 def test_codes_that_only_resemble_yes_and_no_stay_apart(ring):
     assert ring(nodes=with_columns(y=[*"TFN"] * 10), label="y").class_names == [*"FNT"]
 
