@@ -162,13 +162,13 @@ def _agreement(number: int, layers: Sequence[Attention]) -> dict[str, object]:
     if not all(torch.equal(each, keys[0]) for each in keys):
         raise ValueError(f"layer {number} has other edges in some models; capture on one input")
     source, target = layers[0].edge_index.cpu()[:, orders[0]].numpy()
+    uniform = pd.Series(1 / np.bincount(target)[target])  # for weights that differ only by rounding
     tables = []  # for each model: a column for the heads' mean, then one for each head
     for att, order in zip(layers, orders, strict=True):
         weights = att.weights.detach().cpu().double()[order]
         table = pd.DataFrame(torch.cat([weights.mean(1, keepdim=True), weights], 1).numpy())
         high, low = (table.groupby(target).transform(end) for end in ("max", "min"))
-        uniform = 1 / np.bincount(target)[target]  # in place of weights that differ by rounding
-        tables.append(table.mask(high - low <= 1e-5 * high, pd.Series(uniform), axis=0))
+        tables.append(table.mask(high - low <= 1e-5 * high, uniform, axis=0))
     degree = _places(pd.DataFrame(np.bincount(source)[source]), target)
     places = [_places(table, target) for table in tables]
     own = [each - degree @ np.linalg.lstsq(degree, each, rcond=None)[0] for each in places]

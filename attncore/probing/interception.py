@@ -135,8 +135,9 @@ class _Mode(TorchFunctionMode):
             return _read(_READERS[func], func, *args, **kwargs)
         result = func(*args, **kwargs)
         follow_mask(name, func, args, kwargs, result)
-        follow_learning(name, tensors, result)
-        trace_candidates(name, tensors, result, current_call)
+        sources = tensors[:1] if name.endswith(("_as", "to")) else tensors  # the other lends a form
+        follow_learning(name, sources, result)
+        trace_candidates(name, sources, result, current_call)
         return result
 
 

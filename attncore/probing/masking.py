@@ -53,10 +53,9 @@ def follow_mask(name: str, function: Any, args: Any, kwargs: Any, result: Any) -
             MASKS[each] = torch.empty_like(each).copy_(part)  # with its strides, for `view`
 
 
-def follow_learning(name: str, tensors: list[Tensor], result: Any) -> None:
+def follow_learning(name: str, sources: list[Tensor], result: Any) -> None:
     """What parameters gave is no mask, whether or not autograd is there to say so."""
-    sources = tensors[:1] if name.endswith(("_as", "to")) else tensors  # the other lends a form
-    if re.search("_like$|^new|detach", name) or torch.is_grad_enabled():
+    if torch.is_grad_enabled() or re.search("_like$|^new|detach", name):
         return
     if any(map(is_learned, sources)):
         for each in unpacked([result]):

@@ -60,7 +60,6 @@ def trace_candidates(name: str, tensors: list[Tensor], result: Any, running_call
     elif re.search("attention|^(sparse|gumbel)_softmax$", name) and (call := running_call()):
         call.cannot_read(f"it calls {name}")
     elif TRACED:
-        tensors = tensors[:1] if name.endswith(("_as", "to")) else tensors  # the other lends a form
         kinds = [TRACED.get(each) for each in tensors]
         for weights, kind in zip(tensors, kinds, strict=True):
             if isinstance(kind, Candidate) and _weighs(weights, tensors, name) and running_call():

@@ -76,8 +76,10 @@ def _refuse_long_matrix(edges: Table, ends: Array, skip: set[int]) -> None:
     if few or (links & ~_repeats(np.sort(ends), [])).sum() < 0.9 * possible:
         return
     for index, name in enumerate(edges.names):
+        if index in skip or name in ("", INDEX):
+            continue
         zeros = links & [bool(ZERO.fullmatch(cell)) for cell in edges.text(index)]
-        if index not in skip and name not in ("", INDEX) and 0 < zeros.sum() < links.sum():
+        if 0 < zeros.sum() < links.sum():
             raise edges.source.error(
                 f"nearly every pair of nodes has a row, so one whose {name!r} is 0 or empty may be "
                 "no edge. Delete such rows, or if they are edges, name that column in keep=",
