@@ -118,6 +118,8 @@ class Chapter:
         return self._defined(Parameters())
 
     def _defined(self, parameters: Parameters) -> dict[str, Any]:
+        if passed := [name for cell in self.cells for name in cell.passed_to_study()]:
+            raise UserError(f"set {passed[0]} in the cell tagged parameters, and not in open_study")
         found = self._run("definitions", self.starting_variables(parameters))
         if taken := sorted(NAMES & found.keys() - self.defaults.keys()):
             raise UserError(

@@ -23,17 +23,26 @@ class Cell:
 
     def run(self, variables: dict[str, Any]) -> Any:
         """Returns the value of its last expression. It skips the line that opens the study."""
+        body = [step for step in self._steps(variables) if not _opens_study(step)]
+        last = body.pop().value if body and isinstance(body[-1], ast.Expr) else None  # type: ignore[attr-defined]
+        with redirect_stdout(sys.stderr):  # or a `print` would land in an export
+            exec(compile(ast.Module(body, []), self.where, "exec", dont_inherit=True), variables)
+            return last and eval(compile(ast.Expression(last), self.where, "eval"), variables)
+
+    def passed_to_study(self) -> list[str]:
+        """The parameters that it gives to ``open_study``, which only a kernel would see."""
+        steps = filter(_opens_study, self._steps({}) if "open_study(" in self.source else ())
+        found = (each for step in steps for each in ast.walk(step) if isinstance(each, ast.keyword))
+        return [each.arg or "them" for each in found if each.arg not in ("chapter", "namespace")]
+
+    def _steps(self, variables: dict[str, Any]) -> list[ast.stmt]:
         source = self.source
         try:
             ast.parse(source)
         except SyntaxError:  # as with a magic, which IPython turns into Python
             source = _shell(variables).transform_cell(source)
         linecache.cache[self.where] = len(source), None, source.splitlines(True), self.where
-        body = [step for step in ast.parse(source, self.where).body if not _opens_study(step)]
-        last = body.pop().value if body and isinstance(body[-1], ast.Expr) else None  # type: ignore[attr-defined]
-        with redirect_stdout(sys.stderr):  # or a `print` would land in an export
-            exec(compile(ast.Module(body, []), self.where, "exec", dont_inherit=True), variables)
-            return last and eval(compile(ast.Expression(last), self.where, "eval"), variables)
+        return ast.parse(source, self.where).body
 
 
 def read_cells(path: Path) -> list[Cell]:
@@ -53,14 +62,7 @@ def exhibit_names(tags: Iterable[str]) -> list[str]:
 
 
 def _opens_study(step: ast.stmt) -> bool:
-    if not (isinstance(step, ast.Assign) and ast.unparse(step.targets[0]) == "study"):
-        return False
-    if given := {each.arg for each in getattr(step.value, "keywords", ())} - {
-        "chapter",
-        "namespace",
-    }:
-        raise UserError(f"set {given.pop()} in the cell tagged parameters, and not in open_study")
-    return True
+    return isinstance(step, ast.Assign) and ast.unparse(step.targets[0]) == "study"
 
 
 def _shell(variables: dict[str, Any]) -> Any:

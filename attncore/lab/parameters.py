@@ -243,18 +243,18 @@ def parse(values: Mapping[str, Any], defaults: Mapping[str, Any] = SHARED) -> Pa
     typed = {name: _typed(name, value) for name, value in sorted(values.items())}
     changed = {name: value for name, value in typed.items() if repr(value) != repr(defaults[name])}
     usual = {k: v for k, v in {**defaults, **values}.items() if k in NAMES}
-    given = {name: value for name, value in usual.items() if literal(value) is not None}
+    chosen = {name: value for name, value in usual.items() if literal(value) is not None}
     plugins: list[Plugin] = []
-    for name in (name for name in _KINDS if name in given):
+    for name in (name for name in _KINDS if name in chosen):
         found = list(
-            dict.fromkeys(load_plugin(_KINDS[name], *item) for item in _items(name, given[name]))
+            dict.fromkeys(load_plugin(_KINDS[name], *item) for item in _items(name, chosen[name]))
         )
         plugins += [each for each in found if isinstance(each, Plugin)]
-        given[name] = [each.name if isinstance(each, Plugin) else each for each in found]
-        if len(set(given[name])) < len(found):
+        chosen[name] = [each.name if isinstance(each, Plugin) else each for each in found]
+        if len(set(chosen[name])) < len(found):
             raise UserError(f"two {name} have one name; name them, as in {{'a': ..., 'b': ...}}")
     try:
-        return Parameters(**given, plugins=tuple(plugins), given=changed)
+        return Parameters(**chosen, plugins=tuple(plugins), given=changed)
     except ValidationError as error:
         raise ranges.explained(error) from None
 

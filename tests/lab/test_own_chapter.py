@@ -85,10 +85,11 @@ def test_a_parameters_variable_is_what_the_reader_gave(tmp_path):
         ({"": "study = open_study('x', globals(), seeds=5)"}, "set seeds in the cell tagged"),
     ],
 )
-def test_what_only_a_kernel_would_take_for_a_parameter_is_refused(tmp_path, cells, message):
+def test_what_only_a_kernel_would_take_for_a_parameter_is_refused(tmp_path, cli, cells, message):
     path = write_chapter(tmp_path / "mine.ipynb", CELLS | cells)
     with pytest.raises(UserError, match=message):
-        attncore.open_study(path, store=tmp_path / "store").exhibit("means")
+        attncore.open_study(path, store=tmp_path / "store")
+    assert message in cli("train", path, "--dry-run")[2]
 
 
 def test_an_expectation_goes_by_every_value(path, tmp_path):
