@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 import pandas as pd
 
@@ -42,6 +42,16 @@ def number(value: object, form: str) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def _quoted(item: object) -> str:
+    return repr(item[:60] + "..." if isinstance(item, str) and item[63:] else item)
+
+
+def listed(items: Sequence[object], most: int = 5, spelt: Callable[[object], str] = _quoted) -> str:
+    """The first few of ``items``, and how many more there are."""
+    more = f" and {len(items) - most:,} more" if len(items) > most else ""
+    return ", ".join(map(spelt, items[:most])) + more
 
 
 def csv(frame: pd.DataFrame) -> str:

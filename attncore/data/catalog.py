@@ -90,8 +90,7 @@ def _read_molecules(name: str, edges: str) -> Graphs:
     require("molecules", "rdkit")
     from attncore.data import molecules
 
-    graphs = molecules.load(name)
-    return molecules.with_bonds(name, graphs) if edges == "bonds" else graphs
+    return molecules.load(name, with_bonds=edges == "bonds")
 
 
 def _molecules(name: str, title: str, edges: str = "bonds", splits: int | None = None) -> Dataset:

@@ -116,7 +116,7 @@ def _given_splits(
 ) -> tuple[Array | None, list[str]]:
     """Any ``[splits, nodes or graphs]`` parts that the data give, and the names that hold them."""
     names = sorted({name for item in items for name in item.to_dict()})
-    names = [n for n in names if masks.part_named(n) is not None or masks.names_a_split(n)]
+    names = list(filter(masks.may_give_splits, names))
     count = len(items) if graph_level else sum(item.num_nodes for item in items)
     columns = {name: _split_column(items, name, graph_level) for name in names}
     parts, used = masks.given_splits(columns, count)
@@ -128,7 +128,7 @@ def _given_splits(
 
 
 def _split_column(items: Sequence[Any], name: str, graph_level: bool) -> Array:
-    """An attribute's masks or words, for all the graphs together."""
+    """An attribute's masks, words or folds, for all the graphs together."""
     if not all(name in item for item in items):
         raise UserError(f"only some of its graphs have {name}")
     values = [tensors.as_array(item[name]) for item in items]
@@ -137,7 +137,7 @@ def _split_column(items: Sequence[Any], name: str, graph_level: bool) -> Array:
     sizes = [1 if graph_level else item.num_nodes for item in items]
     # A value for a whole graph holds for each of its nodes.
     values = [v.repeat(n) if v.size == 1 else v for v, n in zip(values, sizes, strict=True)]
-    if masks.names_a_split(name):
+    if masks.part_named(name) is None:
         return np.concatenate(values)
     rows = [v.reshape(1, -1) for v in values] if graph_level else values
     found = [masks.as_mask(name, v, n) for v, n in zip(rows, sizes, strict=True)]

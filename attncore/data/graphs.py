@@ -21,7 +21,7 @@ from attncore.files import cache_dir, write_whole
 Array = NDArray[Any]
 Kind = Literal["multiclass", "multilabel", "binary", "regression"]
 TRAIN, VALIDATION, TEST, UNUSED = 0, 1, 2, -1
-_PROCESSED_VERSION = 1  # raise it when a cached loader's output changes
+_PROCESSED_VERSION = 2  # raise it when a cached loader's output changes
 
 
 @dataclass(frozen=True, eq=False)

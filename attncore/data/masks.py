@@ -1,4 +1,4 @@
-"""The splits that a user's data give: as masks, as items' numbers, or in words."""
+"""The splits that a user's data give: as masks, as items' numbers, in words, or as folds."""
 
 import re
 from collections import defaultdict
@@ -17,8 +17,10 @@ _PARTS = {
 }
 _PART, _KIND = f"(?P<part>{'|'.join(_PARTS)})", "(?:masks?|idx|index|indices|ids)"
 _MASK_NAMES = (rf"(?:is|in)?{_PART}(?P<kind>{_KIND})?\d*", rf"(?P<kind>{_KIND}){_PART}\d*")
+_SPLIT_NAME, _FOLD_NAME = r"splits?\d*", r"(k|cv|test)?fold(id|index|number)?"
 YES_AND_NO = [("1", "0"), ("1.0", "0.0"), ("true", "false"), ("t", "f"), ("yes", "no"), ("y", "n")]
 _FLAGS = {word: word == pair[0] for pair in YES_AND_NO for word in (*pair, "", "nan")}
+_FOLD = re.compile(r"(?:fold[ _]?)?(-?[0-9]{1,9})(?:\.0)?")
 _HELD_OUT = {"eval", "evaluation", "holdout", "heldout"}  # for validation or for the test
 _IN_NO_PART = {"", "nan", "none", "na", "n/a", "<na>", "null", "-", "?", "unused", "unknown"}
 _IN_NO_PART |= {"unlabeled", "unlabelled"}
@@ -29,9 +31,9 @@ def part_named(name: str) -> int | None:
     return _PARTS[match["part"]] if (match := _mask_name(name)) else None
 
 
-def names_a_split(name: str) -> bool:
-    """Whether a name such as ``split`` or ``split_0`` says that its values are parts."""
-    return bool(re.fullmatch(r"splits?\d*", _plain(name)))
+def may_give_splits(name: str) -> bool:
+    """Whether a name is like ``train_mask``, ``split_0`` or ``fold``."""
+    return any(re.fullmatch(n, _plain(name)) for n in (*_MASK_NAMES, _SPLIT_NAME, _FOLD_NAME))
 
 
 def given_splits(columns: Mapping[str, Array], items: int) -> tuple[Array | None, list[str]]:
@@ -39,6 +41,7 @@ def given_splits(columns: Mapping[str, Array], items: int) -> tuple[Array | None
 
     Those are columns of words such as ``train`` and ``test``, under any name; and masks or items'
     numbers, under a name such as ``train_mask``. A lone ``test`` or ``is_valid`` is not taken.
+    Failing those, a column that numbers folds gives a split for each, which tests it.
     """
     worded = {name: parts for name in columns if (parts := _worded(name, columns[name], items))}
     flagged = _flagged({k: v for k, v in columns.items() if k not in worded}, items)
@@ -48,7 +51,7 @@ def given_splits(columns: Mapping[str, Array], items: int) -> tuple[Array | None
     masks = [(name, part_named(name), np.hstack(each)) for name, each in stacks.items()]
     words = np.array([*worded.values()]).T
     masks += [(min(worded), part, words == part) for part in np.unique(words[words != UNUSED])]
-    return _parts(masks) if masks else None, [*worded, *flagged]
+    return (_parts(masks), [*worded, *flagged]) if masks else _folds(columns, items)
 
 
 def as_mask(name: str, values: Array, items: int) -> Array:
@@ -114,13 +117,34 @@ def _worded(name: str, values: Array, items: int) -> list[int]:
     if TRAIN in parts and not stray and len(words) > 1:
         return np.array([_PARTS.get(word, UNUSED) for word in words])[codes].tolist()
     holds_out = len(parts) > 1 or _HELD_OUT & set(map(_plain, stray))
-    if names_a_split(name) or (TRAIN in parts and holds_out):
+    if re.fullmatch(_SPLIT_NAME, _plain(name)) or (TRAIN in parts and holds_out):
         found = f"has {', '.join(map(repr, stray[:5]))}" if stray else "does not name parts"
         raise UserError(
             f"{name!r} {found}, so it cannot be read as a split. Write train, val and test in it; "
             "or if it is no split, rename it or leave it out with ignore="
         )
     return []
+
+
+def _folds(columns: Mapping[str, Array], items: int) -> tuple[Array | None, list[str]]:
+    """From the first column that numbers folds. Others of that name, such as fold changes, stay."""
+    for name in (name for name in columns if re.fullmatch(_FOLD_NAME, _plain(name))):
+        codes, words = _words(columns[name], items)
+        found = {word: _FOLD.fullmatch(word) for word in words if word not in _IN_NO_PART}
+        if None in found.values():
+            continue
+        numbers = {word: int(match[1]) for word, match in found.items() if match}
+        if len(folds := np.unique([*numbers.values()])) < 2:
+            continue
+        if folds[0] not in (0, 1) or (np.diff(folds) > 1).any():
+            raise UserError(
+                f"{name!r} has {', '.join(map(str, folds))}, so it cannot be read as folds. Number "
+                "them from 0 or 1; or if they are no folds, rename it or leave it out with ignore="
+            )
+        fold = np.array([numbers.get(word, -1) for word in words])[codes]
+        parts = np.select([fold < 0, fold == folds[:, None]], [UNUSED, TEST], TRAIN)
+        return parts.astype(np.int8), [name]
+    return None, []
 
 
 def _flagged(columns: Mapping[str, Array], items: int) -> dict[str, Array]:

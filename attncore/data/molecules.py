@@ -63,14 +63,16 @@ def parse(smiles: str) -> Any:
 
 
 def featurise(molecules: Iterable[Any], features: str = "hiv") -> dict[str, Array]:
-    """``x``, bond ``pairs`` and ``sizes``, with CEP's 58 atom features or HIV's 75."""
+    """``x``, with CEP's 58 atom features or HIV's 75; the molecules' ``sizes``; and ``bonds``.
+
+    A bond's row is its two atoms, numbered across the molecules, and then ``BOND_FEATURES``.
+    """
     elements = {symbol: column for column, symbol in enumerate(_ELEMENTS[features])}
     hybrids = {Chem.HybridizationType.names[name]: i for i, name in enumerate(_HYBRIDISATIONS)}
     atoms: list[tuple[int, ...]] = []
-    pairs, sizes = [], []
+    bonds, sizes = [], []
     for molecule in molecules:
-        bonds = np.argwhere(np.triu(Chem.GetAdjacencyMatrix(molecule)))
-        pairs.append(bonds + len(atoms))
+        bonds.append(_bonds(molecule, first=len(atoms)))
         sizes.append(molecule.GetNumAtoms())
         atoms += [
             (
@@ -87,7 +89,7 @@ def featurise(molecules: Iterable[Any], features: str = "hiv") -> dict[str, Arra
         ]
     columns = dict(zip(_PROPERTIES, np.array(atoms).T, strict=True))
     x = np.hstack([_encode(columns[name], size) for name, size in _BLOCKS[features].items()])
-    return {"x": x, "pairs": np.concatenate(pairs), "sizes": np.array(sizes)}
+    return {"x": x, "bonds": np.concatenate(bonds), "sizes": np.array(sizes)}
 
 
 def scaffold_split(smiles: Sequence[str]) -> Array:
@@ -110,34 +112,23 @@ def scaffold_split(smiles: Sequence[str]) -> Array:
 
 def as_graphs(arrays: dict[str, Array], kind: Kind) -> Graphs:
     """Graphs from ``featurise``'s arrays together with ``y``, ``part`` and ``smiles``."""
-    structure = arrays["x"], undirected(arrays["pairs"], len(arrays["x"])), offsets(arrays["sizes"])
+    adjacency = undirected(arrays["bonds"][:, :2], len(arrays["x"]))
+    structure = arrays["x"], adjacency, offsets(arrays["sizes"])
     return Graphs(*structure, arrays["y"], arrays["part"], kind, True, arrays["smiles"])
 
 
-def bonds(molecules: Iterable[Any]) -> Array:
-    """A row for each bond: its two atoms, numbered across the molecules, and ``BOND_FEATURES``."""
-    rows, first = [], 0
-    for molecule in molecules:
-        for bond in map(molecule.GetBondWithIdx, range(molecule.GetNumBonds())):
-            ends = first + bond.GetBeginAtomIdx(), first + bond.GetEndAtomIdx()
-            orders = [bond.GetBondTypeAsDouble() == order for order in (1, 2, 3, 1.5)]
-            rows.append([*ends, *orders, bond.GetIsConjugated(), bond.IsInRing()])
-        first += molecule.GetNumAtoms()
-    return np.array(rows, np.int64).reshape(-1, 2 + len(BOND_FEATURES))
+def load(name: str, with_bonds: bool) -> Graphs:
+    """One of ``SOURCES``. HIV has its scaffold split; for the others, each run draws its own.
 
-
-def load(name: str) -> Graphs:
-    """One of ``SOURCES``. HIV has its scaffold split; for the others, each run draws its own."""
-    arrays = processed(fetch(SOURCES[name][0]), partial(_read, name))
-    return as_graphs(arrays, "binary" if name == "hiv" else "regression")
-
-
-def with_bonds(name: str, graphs: Graphs) -> Graphs:
-    """The molecules of ``load``, with their bonds' features. Those of one structure are a group."""
-    arrays = processed(fetch(SOURCES[name][0]), _read_bonds, "-bonds")
+    ``with_bonds`` adds the bonds' features, and makes the molecules of one structure a group.
+    """
+    arrays = processed(path := fetch(SOURCES[name][0]), partial(_read, name))
+    graphs = as_graphs(arrays, "binary" if name == "hiv" else "regression")
+    if not with_bonds:
+        return graphs
     ends, attr = arrays["bonds"][:, :2], arrays["bonds"][:, 2:].astype(np.float32)
     graphs = graphs.with_edges(ends.T.ravel(), ends.T[::-1].ravel(), np.vstack([attr, attr]))
-    return replace(graphs, groups=arrays["groups"])
+    return replace(graphs, groups=processed(path, _read_groups, "-groups")["groups"])
 
 
 def structure(molecule: Any) -> str:
@@ -158,10 +149,18 @@ def _read(name: str, path: Path) -> dict[str, Array]:
     }
 
 
-def _read_bonds(path: Path) -> dict[str, Array]:
-    smiles = [row["smiles"] for row in _rows(path)]
-    groups = np.unique([structure(parse(each)) for each in smiles], return_inverse=True)[1]
-    return {"bonds": bonds(map(parse, smiles)), "groups": groups}
+def _read_groups(path: Path) -> dict[str, Array]:
+    structures = [structure(parse(row["smiles"])) for row in _rows(path)]
+    return {"groups": np.unique(structures, return_inverse=True)[1]}
+
+
+def _bonds(molecule: Any, first: int) -> Array:
+    rows = []
+    for bond in map(molecule.GetBondWithIdx, range(molecule.GetNumBonds())):
+        ends = first + bond.GetBeginAtomIdx(), first + bond.GetEndAtomIdx()
+        orders = [bond.GetBondTypeAsDouble() == order for order in (1, 2, 3, 1.5)]
+        rows.append([*ends, *orders, bond.GetIsConjugated(), bond.IsInRing()])
+    return np.array(rows, np.int32).reshape(-1, 2 + len(BOND_FEATURES))
 
 
 def _rows(path: Path) -> list[dict[str, str]]:

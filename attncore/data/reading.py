@@ -8,7 +8,7 @@ import numpy as np
 from attncore.data.catalog import Dataset
 from attncore.data.graphs import TEST, TRAIN, UNUSED, VALIDATION, Graphs
 from attncore.data.splits import in_folds
-from attncore.markup import counted
+from attncore.markup import counted, listed
 
 _MOST_NAMED = 12
 
@@ -37,9 +37,8 @@ def _task(dataset: Dataset, graphs: Graphs, metric: str) -> str:
         counts = np.bincount(y.ravel().astype(int))
         names = dataset.names.get("classes") or range(len(counts))
         what = f"{item} classification, with {len(counts):,} classes"
-        detail = "by class: " + _listed(
-            [f"{n} ({c:,})" for n, c in zip(names, counts, strict=False)]
-        )
+        sizes = [f"{n} ({c:,})" for n, c in zip(names, counts, strict=False)]
+        detail = "by class: " + listed(sizes, _MOST_NAMED, str)
     what += "".join(f" (in {name!r})" for name in dataset.names.get("label", ()))
     return f"The task is {what}, scored by {metric}. {which}, {detail}."
 
@@ -72,7 +71,8 @@ def _split(dataset: Dataset, graphs: Graphs) -> str:
     if dataset.generated:
         found = "Each run draws a new graph, with its own split."
     elif masks := dataset.names.get("masks"):
-        found = f"The data give {counted(dataset.splits or 1, 'split')}, in {_listed(masks)}."
+        where = listed(masks, _MOST_NAMED, str)
+        found = f"The data give {counted(dataset.splits or 1, 'split')}, in {where}."
     elif dataset.settings[dataset.resampled] is in_folds:
         found = (
             "With no masks, a fifth is validation, and runs test five folds of the rest in turn."
@@ -93,9 +93,4 @@ def _split(dataset: Dataset, graphs: Graphs) -> str:
 def _made_from(features: Sequence[str] | None) -> str:
     """Each column once, although it may have become ``colour=red``, ``x[0]`` and more."""
     columns = dict.fromkeys(re.sub(r"(?<=.)(=.*|\[\d+\])$", "", name) for name in features or ())
-    return f" (from {_listed(list(columns))})" if columns else ""
-
-
-def _listed(names: Sequence[object]) -> str:
-    more = f" and {len(names) - _MOST_NAMED:,} more" if len(names) > _MOST_NAMED else ""
-    return ", ".join(map(str, names[:_MOST_NAMED])) + more
+    return f" (from {listed(list(columns), _MOST_NAMED, str)})" if columns else ""

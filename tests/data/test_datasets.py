@@ -38,7 +38,7 @@ def test_heterophilous_graphs():
 @pytest.mark.parametrize(("features", "columns"), [("cep", 58), ("hiv", 75)])
 def test_awkward_molecules(smiles, atoms, bonds, features, columns):
     arrays = molecules.featurise([molecules.parse(smiles)], features)
-    assert (arrays["x"].shape, len(arrays["pairs"])) == ((atoms, columns), bonds)
+    assert (arrays["x"].shape, len(arrays["bonds"])) == ((atoms, columns), bonds)
 
 
 def test_atom_features_worked_on_paper():

@@ -1,3 +1,5 @@
+from itertools import product
+
 import numpy as np
 import pytest
 import torch
@@ -165,6 +167,16 @@ def test_splits_named_as_in_a_table():
     assert read(ring(NODES % 3, **numbered), seed=3).part.tolist() == PARTS[3].tolist()
     graphs = [ring(torch.tensor([i % 3]), split=str(word)) for i, word in enumerate(words[0])]
     assert read(graphs).part.tolist() == PARTS[0].tolist()
+
+
+def test_numbered_folds_are_splits_unless_there_are_masks():
+    fold = PARTS[0]
+    graphs = [ring(torch.tensor([i % 3]), fold=int(each)) for i, each in enumerate(fold)]
+    for data, seed in product([ring(NODES % 3, fold=fold), graphs], range(3)):
+        assert (read(data, seed).part == 2).tolist() == (fold == seed).tolist()
+    data = masked()
+    data.fold = fold
+    assert read(data, 1).part.tolist() == PARTS[1].tolist()
 
 
 @pytest.mark.parametrize(("name", "ending"), [("split_idx", ""), ("split", ""), ("parts", "_mask")])

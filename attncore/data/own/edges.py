@@ -12,8 +12,11 @@ from attncore.data.labels import Labels
 from attncore.data.own import features
 from attncore.data.own.layouts import ZERO, read_edges
 from attncore.data.own.nodes import ID_COLUMNS
-from attncore.data.own.sources import Source, listed
+from attncore.data.own.sources import Source, key
 from attncore.data.own.tables import INDEX, Table, whole_id
+from attncore.markup import listed
+
+_TWO_KINDS = r"(user|customer)(id)?", r"(item|product|movie|book|song|artist|business)(id)?"
 
 
 def join(nodes: Table, source: Source, label_at: int) -> tuple[Table, Table, Array]:
@@ -44,6 +47,7 @@ def join(nodes: Table, source: Source, label_at: int) -> tuple[Table, Table, Arr
         if bad.mean() > 0.5:
             problem = f"most edges do not join two nodes of {nodes.source}; is id= right?"
             raise source.error(problem, edges.lines[bad][0])
+    _refuse_two_kinds(edges, pairs[~bad])
     return nodes, edges.only(~bad), pairs[~bad]
 
 
@@ -65,6 +69,17 @@ def distinct(
         edges.source.note(f"edges listed again, either way round, and counted once: {again}")
     values, names = features.encoded(found, new) if found else (None, [])
     return pairs[new], None if values is None else values.toarray(), names
+
+
+def _refuse_two_kinds(edges: Table, pairs: Array) -> None:
+    """Users and items are often each numbered from 0, and then user 7 is not item 7."""
+    names = [edges.names[end] for end in edges.ids]
+    named = all(any(re.fullmatch(kind, key(name)) for name in names) for kind in _TWO_KINDS)
+    if named and not edges.source.options.source and np.isin(*pairs.T).any():
+        raise edges.error(
+            f"{names[0]!r} and {names[1]!r} share ids, but may be two kinds of node. Give each "
+            "kind its own, as in u7 and i7; or if they are one kind, give source= and target="
+        )
 
 
 def _refuse_long_matrix(edges: Table, ends: Array, skip: set[int]) -> None:

@@ -14,8 +14,8 @@ from attncore.data.graphs import Array
 from attncore.data.label_copies import View, label_leak, worst
 from attncore.data.labels import MIN_LABELLED
 from attncore.data.own import parsing
-from attncore.data.own.sources import listed
 from attncore.data.own.tables import INDEX, Table
+from attncore.markup import listed
 
 _MOST_EDGE_CATEGORIES = 100  # edges' features are held dense
 _ID_WORDS = {"id", "uid", "uuid", "key", "index", "idx", "identifier", "serial", "unnamed", "row"}

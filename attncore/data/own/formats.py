@@ -14,8 +14,9 @@ from scipy import sparse
 
 from attncore.data import masks
 from attncore.data.graphs import Array
-from attncore.data.own.sources import LIMITS, Source, listed
+from attncore.data.own.sources import LIMITS, Source
 from attncore.errors import UserError, one_of, require
+from attncore.markup import listed
 
 FORMATS = ("csv", "tsv", "txt", "sif", "xlsx", "parquet", "graphml", "gml", "npz")
 _OTHER_SPELLINGS = {"xlsm": "xlsx", "pq": "parquet"}

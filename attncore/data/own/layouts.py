@@ -11,8 +11,9 @@ import numpy as np
 from attncore.data.graphs import Array
 from attncore.data.own import formats
 from attncore.data.own.rows import body, find_header, is_comment, read_rows, sample, trimmed
-from attncore.data.own.sources import Source, key, listed
+from attncore.data.own.sources import Source, key
 from attncore.data.own.tables import INDEX, Cells, Rows, Table, from_frame, from_rows, whole_id
+from attncore.markup import listed
 
 _NODE, _SUFFIX = r"(node|vertex|id|protein|gene|user)(id)?", r"(node|vertex)?(id|name)?"
 _END_NAMES = [  # the surest first
@@ -32,6 +33,7 @@ def read_edges(source: Source, choices: list[Array]) -> Table:
     if (frame := formats.read_frame(source)) is None:
         rows = read_rows(source, lambda row: any(sum(c in ids for c in row) > 1 for ids in held))
         rows = _with_whole_ids(source, rows, set().union(*held))
+        rows = _without_counts(source, rows, held[0])
     else:
         table = from_frame(source, frame)
         if source.options.source or _named_ends(table.names):
@@ -158,6 +160,19 @@ def _with_whole_ids(source: Source, rows: Rows, ids: set[str]) -> Rows:
         source.note(f"an id such as {cell} is read as {whole(cell)}")
         return {line: tuple(map(whole, cells)) for line, cells in rows.items()}
     return rows
+
+
+def _without_counts(source: Source, rows: Rows, ids: set[str]) -> Rows:
+    """Less a first line that gives the number of nodes, once or twice, and of the edges below."""
+    plain = (line for line, cells in rows.items() if not is_comment(cells, ids))
+    *nodes, edges = rows[first := next(plain, min(rows))]
+    if set(nodes) != {str(len(ids))} or edges != str(sum(1 for _ in plain)):
+        return rows
+    if ids.issuperset(rows[first][:2]):
+        problem = "this may be an edge, or the numbers of nodes and edges"
+        raise source.error(f"{problem}; delete it, or add the header 'source target'", first)
+    source.note("skipped as the numbers of nodes and edges", [first])
+    return {line: cells for line, cells in rows.items() if line != first}
 
 
 def _as_rows(table: Table, square: bool) -> Rows:

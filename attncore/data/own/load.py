@@ -12,16 +12,17 @@ import torch
 from torch import Tensor
 from torch_geometric.data import Data
 
-from attncore.data.graphs import Array
+from attncore.data.graphs import Array, offsets
 from attncore.data.own import features, formats
 from attncore.data.own.edges import distinct, join
 from attncore.data.own.nodes import read_nodes
 from attncore.data.own.options import Options
-from attncore.data.own.sources import Source, key, listed
+from attncore.data.own.sources import Source, key
 from attncore.data.own.tables import INDEX, Table
 from attncore.data.own.targets import Targets, read_targets
 from attncore.data.splits import MASKS
 from attncore.errors import UserError, require
+from attncore.markup import listed
 
 Column = str | int
 _DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "space": " "}
@@ -157,12 +158,14 @@ def _molecules(table: Table, label_at: int) -> list[Data]:
         source.note(f"columns not used ({len(unused):,}): {listed(unused)}")
     per_row = _per_row(targets._replace(groups=smiles.groups(table, parsed, targets)))
     shared = _about(table, targets, [*molecules.ATOM_FEATURES], [*molecules.BOND_FEATURES])
-    atoms, notes, found = molecules.featurise(parsed), source.notes, []
-    each_x = np.split(atoms["x"], np.cumsum(atoms["sizes"]))
+    arrays, notes, found = molecules.featurise(parsed), source.notes, []
+    ptr = offsets(arrays["sizes"])
+    each_x = np.split(arrays["x"], ptr[1:])
+    each_bonds = np.split(arrays["bonds"], np.searchsorted(arrays["bonds"][:, 0], ptr[1:]))
     for row, text in enumerate(table.text(*table.ids)):
-        x, bonds = torch.from_numpy(each_x[row]).float(), molecules.bonds([parsed[row]])
+        x, bonds = torch.from_numpy(each_x[row]).float(), each_bonds[row].astype(np.int64)
         own = {name: values[row : row + 1].clone() for name, values in per_row.items()}
-        own |= _both_ways(bonds[:, :2], bonds[:, 2:].astype(np.float32))
+        own |= _both_ways(bonds[:, :2] - ptr[row], bonds[:, 2:].astype(np.float32))
         found.append(Data(x=x, **own, **shared, notes=notes, smiles=text))
     return found
 

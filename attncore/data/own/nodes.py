@@ -6,8 +6,9 @@ from statistics import mode
 
 from attncore.data.own import formats
 from attncore.data.own.rows import body, find_header, is_comment, read_rows, sample
-from attncore.data.own.sources import Source, key, listed
+from attncore.data.own.sources import Source, key
 from attncore.data.own.tables import Cells, Rows, Table, column_number, from_frame, from_rows
+from attncore.markup import listed
 
 ID_COLUMNS = ("id", "node_id", "node", "vertex")
 SMILES_COLUMNS = ("smiles", "canonical_smiles", "isomeric_smiles", "smi", "mol", "molecule")

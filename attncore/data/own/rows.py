@@ -13,9 +13,10 @@ from itertools import islice
 from statistics import mode
 
 from attncore.data.own import formats
-from attncore.data.own.sources import Source, key, listed
+from attncore.data.own.sources import Source, key
 from attncore.data.own.tables import Cells, Rows, as_text
 from attncore.errors import UserError
+from attncore.markup import listed
 
 Test = Callable[[Cells], bool]
 _SAMPLE = 200

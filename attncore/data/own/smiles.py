@@ -11,9 +11,9 @@ from scipy import sparse
 from attncore.data import molecules
 from attncore.data.graphs import Array
 from attncore.data.own.nodes import SMILES_COLUMNS
-from attncore.data.own.sources import listed
 from attncore.data.own.tables import Table
 from attncore.data.own.targets import Targets
+from attncore.markup import listed
 
 # RDKit would take whatever follows a space or a foreign character for the molecule's name.
 _SMILES = re.compile(r"[!-~]{1,5000}( \|[ -~]*)?")

@@ -14,6 +14,7 @@ import pandas as pd
 from attncore.data.graphs import Array
 from attncore.data.own.options import Options
 from attncore.errors import UserError
+from attncore.markup import listed
 
 LIMITS = {  # of a file; each is checked before the memory is spent
     "MB": 256,  # after unpacking
@@ -89,12 +90,6 @@ class Source:
             cause = getattr(error, "strerror", None)
             problem = f": {cause}" if cause else f" as {format}: {error}"
             raise UserError(f"cannot read {self}{problem}") from error
-
-
-def listed(items: Sequence[object], most: int = 5) -> str:
-    """The first few of ``items``, and how many more there are."""
-    shown = (repr(i[:60] + "..." if isinstance(i, str) and i[63:] else i) for i in items[:most])
-    return ", ".join(shown) + (f" and {len(items) - most:,} more" if len(items) > most else "")
 
 
 def key(name: str) -> str:

@@ -12,8 +12,9 @@ import numpy as np
 import pandas as pd
 
 from attncore.data.graphs import Array
-from attncore.data.own.sources import Source, key, listed
+from attncore.data.own.sources import Source, key
 from attncore.errors import UserError
+from attncore.markup import listed
 
 Cells = tuple[str, ...]
 Rows = dict[int, Cells]  # by their lines in the file

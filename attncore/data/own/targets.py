@@ -12,9 +12,9 @@ from attncore.data.graphs import Array
 from attncore.data.labels import Labels, read_labels
 from attncore.data.own import parsing
 from attncore.data.own.parsing import MISSING
-from attncore.data.own.sources import listed
 from attncore.data.own.tables import Table
 from attncore.errors import UserError
+from attncore.markup import listed
 
 _RELATION = re.compile("'?[<>≤≥=~]{0,2}'?")
 

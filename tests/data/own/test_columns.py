@@ -298,6 +298,30 @@ def test_a_tables_own_splits_are_used_and_are_no_features(ring, columns, count):
     assert "train_mask" not in ring(nodes=table(**columns), ignore=list(columns))
 
 
+FOLD = np.arange(30) // 2 % 3
+
+
+@pytest.mark.parametrize(
+    "column", [{"fold": FOLD}, {"kfold": FOLD + 1.0}, {"CV fold": [f"Fold{n + 1}" for n in FOLD]}]
+)
+def test_each_numbered_fold_is_tested_in_turn(ring, column):
+    data = ring(nodes=table(**column))
+    assert data.x.shape[1] == 1 and "val_mask" not in data
+    assert np.array_equal(data.test_mask, np.eye(3, dtype=bool)[FOLD])
+    assert data.train_mask.equal(~data.test_mask)
+
+
+def test_a_row_with_no_fold_is_in_no_part(ring):
+    data = ring(nodes=table(fold=[np.nan, *FOLD[1:]]))
+    assert (data.train_mask | data.test_mask).all(1).tolist() == [False] + [True] * 29
+
+
+@pytest.mark.parametrize("values", [FOLD / 4 + 0.5, np.array(["barrel", "helix", "7"])[FOLD]])
+def test_fold_changes_and_proteins_folds_are_features(ring, values):
+    data = ring(nodes=table(fold=values))
+    assert "train_mask" not in data and data.feature_names[-1].startswith("fold")
+
+
 def test_columns_that_only_resemble_a_split_are_features(ring):
     data = ring(nodes=table(test=PARTS[0] % 2, travel=np.array(["train", "bus", "car"])[PARTS[1]]))
     assert "train_mask" not in data and data.x.shape[1] == 5
@@ -316,6 +340,8 @@ def test_a_split_without_validation_has_no_such_mask(ring):
         ({"role": np.array(["Training", "Hold-out"])[PARTS[0] % 2]}, "'role' has 'hold-out'"),
         ({"split": PARTS[0]}, "nodes.csv: 'split' .* cannot be read as a split"),
         ({"train_mask": PARTS[0] < 2, "test_mask": PARTS[0] > 0}, "nodes.csv.*masks overlap"),
+        ({"fold": FOLD - 1}, "'fold' has -1, 0, 1, so it cannot be read as folds"),
+        ({"fold": 2**FOLD}, "'fold' has 1, 2, 4, so"),
         ({"train_mask": PARTS[0]}, "must hold only 0 and 1"),
     ],
 )

@@ -55,6 +55,8 @@ FORMS = {
     "matrix with empty zeros": LABELLED.where(LABELLED > 0).to_csv(float_format="%d"),
     "Gremlin": "~id,~label,~from,~to\n" + lines(([i, "e", *p] for i, p in enumerate(PAIRS)), ","),
     "Neo4j": ":START_ID(P),year,:END_ID(P)\n" + lines(([a, 7, b] for a, b in PAIRS), ","),
+    "below their counts": f"30 60\n{lines(PAIRS)}",
+    "as Matrix Market counts them": f"% a matrix\n30 30 60\n{lines(PAIRS)}",
     "pasted": f"```csv\n{lines(PAIRS, ',')}```\n",
 }
 
@@ -151,6 +153,23 @@ def test_ends_that_are_not_found_are_explained(ring):
         ring(source="x", target="y")
     with pytest.raises(UserError, match="together"):
         ring(source="1")
+
+
+def test_a_first_line_that_may_be_an_edge_or_the_counts_is_asked_about(ring):
+    path, table = lines([i, i - 1] for i in range(30, 1, -1)), nodes(id=range(1, 31))
+    with pytest.raises(UserError, match="line 1: this may be an edge, or the numbers of nodes"):
+        ring(f"30 29\n{path}", table)
+    assert ring(path, table).num_edges == 58
+    assert ring(f"source target\n30 28\n{path}", table).num_edges == 60
+
+
+def test_users_and_items_that_are_numbered_alike_are_asked_about(ring):
+    shared, apart = lines(PAIRS, ","), lines(([i, i + 15] for i in range(15)), ",")
+    with pytest.raises(UserError, match="'userId' and 'movieId' share ids"):
+        ring(f"userId,movieId\n{shared}")
+    assert ring(f"userId,movieId\n{apart}").num_edges == 30
+    assert ring(f"userId,movieId\n{shared}", source=1, target=2).num_edges == 120
+    assert ring(f"user_id,friend_id\n{shared}").num_edges == 120
 
 
 def nodes(**columns):
