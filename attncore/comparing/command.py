@@ -94,7 +94,8 @@ def audit(
     keywords |= {"label": label or LABEL, "task": None if task == "auto" else task}
     try:
         data = read(smiles or nodes, edges, **keywords)
-        dataset = entrance.dataset((data[0] if isinstance(data, list) else data).label_name, data)
+        first = data[0] if isinstance(data, list) else data
+        dataset = entrance.dataset(first.label_name, data, entrance.Hints(first.task))
     except UserError as error:
         raise UserError(as_flags(str(error))) from error
     dataset = replace(dataset, notes=list(map(as_flags, dataset.notes)))

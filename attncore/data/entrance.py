@@ -38,7 +38,7 @@ def dataset(title: str, data: Any, hints: Hints | None = None) -> Dataset:
     """From a ``Data``, or a list, batch, dataset or loader of them."""
     items, hints = tensors.graphs_in(data), hints or Hints()
     first, ptr = items[0], offsets([item.num_nodes for item in items])
-    hints = replace(hints, task=hints.task or _own_task(first))
+    hints = replace(hints, task=hints.task or _own_task(items))
     graph_level = _level(items, hints) == "graph"
     parts, mask_names = _given_splits(data, items, graph_level)
     values, stored = _values(items, graph_level)
@@ -259,11 +259,20 @@ def _names(item: Any, graphs: Graphs, labels: Labels, values: Array) -> dict[str
     }
 
 
-def _own_task(item: Any) -> str | None:
-    """Its ``task``, unless ``read`` set that for a target which has since been cut into classes."""
-    task, floats = str(getattr(item, "task", None)), tensors.as_array(item.y).dtype.kind == "f"
-    binned = task == "regression" and "label_name" in item and not floats
-    return task if task in TASKS and not binned else None
+def _own_task(items: Sequence[Any]) -> str | None:
+    """The ``task``, unless ``read`` set that for a target which has since been cut into classes."""
+    task = str(getattr(items[0], "task", None))
+    if task != "regression" or "label_name" not in items[0]:
+        return task if task in TASKS else None
+    y = np.concatenate([tensors.as_array(item.y).ravel() for item in items])
+    if y.dtype.kind != "f":
+        return None
+    if np.isin(y[~np.isnan(y)], (0, 1)).all():
+        raise UserError(
+            "y was read as a number to predict, but now holds only 0 and 1. Set data.task to "
+            '"classification", or pass task="classification" or task="regression"'
+        )
+    return task
 
 
 def _text(item: Any, name: str) -> list[str]:

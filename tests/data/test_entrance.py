@@ -314,6 +314,11 @@ def test_a_target_that_was_read_and_then_cut_into_classes_is_classes():
     assert read(ring(NODES % 3, task="regression")).kind == "regression"
     assert read(ring(NODES % 3 * 1.0, task="regression", label_name="age")).kind == "regression"
     assert read(ring(NODES % 3, task="regression", label_name="age")).kind == "multiclass"
+    old = ring((NODES > 14).float(), task="regression", label_name="age")
+    with pytest.raises(UserError, match="now holds only 0 and 1"):
+        read(old)
+    assert read(old, task="classification").kind == "binary"
+    assert read(old, task="regression").kind == "regression"
 
 
 @pytest.mark.parametrize("stored", [torch.long, torch.float])
