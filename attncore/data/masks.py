@@ -9,6 +9,7 @@ import pandas as pd
 
 from attncore.data.graphs import TEST, TRAIN, UNUSED, VALIDATION, Array
 from attncore.errors import UserError
+from attncore.markup import listed
 
 _PARTS = {
     **dict.fromkeys(("train", "training"), TRAIN),
@@ -33,7 +34,7 @@ def part_named(name: str) -> int | None:
 
 def may_give_splits(name: str) -> bool:
     """Whether a name is like ``train_mask``, ``split_0`` or ``fold``."""
-    return any(re.fullmatch(n, _plain(name)) for n in (*_MASK_NAMES, _SPLIT_NAME, _FOLD_NAME))
+    return bool(_mask_name(name) or re.fullmatch(f"{_SPLIT_NAME}|{_FOLD_NAME}", _plain(name)))
 
 
 def given_splits(columns: Mapping[str, Array], items: int) -> tuple[Array | None, list[str]]:
@@ -118,7 +119,7 @@ def _worded(name: str, values: Array, items: int) -> list[int]:
         return np.array([_PARTS.get(word, UNUSED) for word in words])[codes].tolist()
     holds_out = len(parts) > 1 or _HELD_OUT & set(map(_plain, stray))
     if re.fullmatch(_SPLIT_NAME, _plain(name)) or (TRAIN in parts and holds_out):
-        found = f"has {', '.join(map(repr, stray[:5]))}" if stray else "does not name parts"
+        found = f"has {listed(stray)}" if stray else "does not name parts"
         raise UserError(
             f"{name!r} {found}, so it cannot be read as a split. Write train, val and test in it; "
             "or if it is no split, rename it or leave it out with ignore="

@@ -47,8 +47,9 @@ def join(nodes: Table, source: Source, label_at: int) -> tuple[Table, Table, Arr
         if bad.mean() > 0.5:
             problem = f"most edges do not join two nodes of {nodes.source}; is id= right?"
             raise source.error(problem, edges.lines[bad][0])
-    _refuse_two_kinds(edges, pairs[~bad])
-    return nodes, edges.only(~bad), pairs[~bad]
+    edges, pairs = edges.only(~bad), pairs[~bad]
+    _refuse_two_kinds(edges, pairs)
+    return nodes, edges, pairs
 
 
 def distinct(
