@@ -134,6 +134,8 @@ class Study(Frames):
             listed = "".join(f"- `{k}`: {plain(v)}\n" for k, v in (changes | spelt).items())
             reused = bool(self.records) and self.records.keys() <= self._published.records.keys()
             whose = " Every run here is one of those." if reused else ""
+            if self._is_cut_shorter(self._published):
+                whose += " Some of yours have a lower cap on epochs, which can move a result too."
             self._show(
                 f"**This is your own run of the chapter.** You set:\n\n{listed}\n"
                 "The tables, figures and verdicts are yours, and *published* marks the book's. "
@@ -358,6 +360,12 @@ class Study(Frames):
         if self.chapter.published and self.parameters.changes:
             return Study(find_chapter(self.chapter.name), Parameters(), published())
         return None
+
+    def _is_cut_shorter(self, other: Study) -> bool:
+        ours, theirs = (
+            each.plan.groupby(["dataset", "model"])["max_epochs"].max() for each in (self, other)
+        )
+        return bool((ours - theirs < 0).any())
 
     def _as_published(self, caption: str) -> Exhibit | None:
         """The book's exhibit of that caption, or else of its number or its first sentence."""

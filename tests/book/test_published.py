@@ -16,9 +16,8 @@ from benchmarks import trust
 
 
 def test_every_published_record_is_planned_and_comes_from_a_clean_commit():
-    plans = [  # the last two are the guide's, which a page shows only when they are complete
+    plans = [  # the last is the guide's, which a page shows only when it is complete
         (CHAPTERS, Parameters()),
-        (["light_gat"], Parameters(profile="paper")),
         (["static_attention"], Parameters(profile="paper", datasets=("ppi",), seeds=3)),
     ]
     planned = specs_of(each for plan in plans for each in gathered(*plan, published()))

@@ -69,10 +69,16 @@ def test_a_departure_names_the_scores_and_models_that_make_it():
     words = doctored("test_performance", datasets="ppi,hiv").exhibit("table8").small_print()
     assert "learning rate 0.002 for 0.0001 (PPI general)" in words
     assert "epochs capped at 60 (HIV concat, HIV general, HIV dot product)" in words
-    light = doctored("light_gat").exhibit("table5").small_print()
-    assert (
-        "epochs capped at 100" in light and "width" not in light
-    )  # the paper's own narrow teachers
+    light = doctored("light_gat", k=1).exhibit("table5").small_print()
+    assert "epochs capped at 100" in light
+    assert "width" not in light  # the paper's own narrow teachers
+
+
+@pytest.mark.parametrize(
+    ("chapter", "name", "seeds"), [("sparsify_pubmed", "table4", 100), ("light_gat", "table5", 10)]
+)
+def test_a_table_at_the_papers_protocol_has_its_seeds_and_no_departure(chapter, name, seeds):
+    assert doctored(chapter).exhibit(name).small_print().endswith(f"profile. Seeds: {seeds}.")
 
 
 def test_a_table_marks_improving_and_diverged_runs():

@@ -68,6 +68,11 @@ def test_the_books_prose_is_folded_whole_and_keeps_its_numbers():
     assert webpage.noted(notebook, UNMET) == []
 
 
+@pytest.mark.parametrize(("parameters", "said"), [({"k": 1}, True), ({"seeds": 3}, False)])
+def test_it_says_when_a_change_also_brings_a_cap_on_epochs(parameters, said):
+    assert ("lower cap on epochs" in reported("light_gat", **parameters).cells[0].source) is said
+
+
 def shown_in(notebook):
     outputs = [each for cell in notebook.cells for each in cell.get("outputs", [])]
     return "\n".join(each.data.get("text/markdown", "") for each in outputs)

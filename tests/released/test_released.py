@@ -41,17 +41,21 @@ def test_the_same_records_export_the_same_numbers():
     released = set(EXPORT.index.unique(0))
     chapters = [c for c in CHAPTERS if released & set(find_chapter(c).exhibits)]
     chapters.remove("introduction")  # which repeats the others' numbers, slowly
-    seeds = {"sparsify_pubmed": {"seeds": 20}}  # as released; it now plans 100
+    # Two now have the paper's protocol. These parameters plan their released runs in its place.
+    smaller = {"sparsify_pubmed": {"seeds": 20}, "light_gat": {"k": 1}}
     studies = [
-        doctored(c, keep=lambda spec: spec.key in KEYS, **seeds.get(c, {})) for c in chapters
+        doctored(c, keep=lambda spec: spec.key in KEYS, **smaller.get(c, {})) for c in chapters
     ]
     found = export.table(studies).set_index(["exhibit", "row", "column"]).sort_index()
     expected = EXPORT.drop(find_chapter("introduction").exhibits, level=0, errors="ignore")
+    expected = expected[~expected.index.get_level_values(1).str.endswith(", 200 epochs")]
     assert found.index.is_unique
     pd.testing.assert_frame_equal(found.loc[expected.index], expected, check_dtype=False, rtol=1e-7)
 
     judged = [each for study in studies for each in study.judge()]
     effects = {(j.name, check.label): check.effect.mean for j in judged for check in j.checks}
+    longer = doctored("light_gat").exhibit("table5_capped").frame.query("column == '200 epochs'")
+    effects |= {("light_teacher_suffices", row.row): row.mean for row in longer.itertuples()}
     pd.testing.assert_series_equal(
         pd.Series(effects).sort_index(), EXPORT.loc["claim_checks", "mean"], check_names=False
     )
