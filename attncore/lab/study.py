@@ -15,7 +15,7 @@ import pandas as pd
 
 from attncore.data import pyg
 from attncore.errors import UserError, one_of
-from attncore.lab import cells
+from attncore.lab import cells, changes
 from attncore.lab.chapters import CHAPTERS, Chapter, find_chapter, specs_of
 from attncore.lab.claims import Check, Claim, Effect
 from attncore.lab.evidence import Judgement, evidence
@@ -26,7 +26,7 @@ from attncore.lab.paper import joined, name
 from attncore.lab.parameters import NAMES, Parameters, parse
 from attncore.lab.provenance import provenance
 from attncore.lab.style import Drawing
-from attncore.markup import number, plain
+from attncore.markup import number
 from attncore.runs import runner, weights
 from attncore.runs.store import Store, published
 from attncore.training.base import Model
@@ -129,19 +129,7 @@ class Study(Frames):
     def introduce(self) -> None:
         """Say which parameters differ from the published ones, and how many runs are missing."""
         if self._published:
-            changes = self.parameters.changes
-            spelt = {k: joined(*map(str, v)) for k, v in changes.items() if isinstance(v, tuple)}
-            listed = "".join(f"- `{k}`: {plain(v)}\n" for k, v in (changes | spelt).items())
-            reused = bool(self.records) and self.records.keys() <= self._published.records.keys()
-            whose = " Every run here is one of those." if reused else ""
-            if self._is_cut_shorter(self._published):
-                whose += " Some of yours have a lower cap on epochs, which can move a result too."
-            self._show(
-                f"**This is your own run of the chapter.** You set:\n\n{listed}\n"
-                "The tables, figures and verdicts are yours, and *published* marks the book's. "
-                f"The book's text is about its own runs.{whose}",
-                metadata={CHANGED: True},
-            )
+            self._show(changes.note(self, self._published), metadata={CHANGED: True})
         found, planned = len(self.records), self.plan["key"].nunique()
         if found < planned:
             self._show(
@@ -360,12 +348,6 @@ class Study(Frames):
         if self.chapter.published and self.parameters.changes:
             return Study(find_chapter(self.chapter.name), Parameters(), published())
         return None
-
-    def _is_cut_shorter(self, other: Study) -> bool:
-        ours, theirs = (
-            each.plan.groupby(["dataset", "model"])["max_epochs"].max() for each in (self, other)
-        )
-        return bool((ours - theirs < 0).any())
 
     def _as_published(self, caption: str) -> Exhibit | None:
         """The book's exhibit of that caption, or else of its number or its first sentence."""

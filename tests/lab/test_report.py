@@ -73,6 +73,24 @@ def test_it_says_when_a_change_also_brings_a_cap_on_epochs(parameters, said):
     assert ("lower cap on epochs" in reported("light_gat", **parameters).cells[0].source) is said
 
 
+@pytest.mark.parametrize(
+    ("dataset", "score", "said"),
+    [
+        ("cora", 0.389, "On Cora, one condition's test accuracy is 0.389, against 0.82"),
+        ("cora", 0.8, ""),
+        ("cep", 2.0, "one condition's test MAE is 2.000, against 0.5"),
+        ("cep", 0.1, ""),
+    ],
+)
+def test_a_collapse_is_said_though_the_chapter_shows_no_test_score(dataset, score, said):
+    def change(spec, fields):
+        fields["scores"]["test"] = score
+
+    notebook = reported("static_attention", change, datasets=dataset, scores="concat")
+    opening = notebook.cells[0].source
+    assert said in opening and ("predict far worse" in opening) is bool(said)
+
+
 def shown_in(notebook):
     outputs = [each for cell in notebook.cells for each in cell.get("outputs", [])]
     return "\n".join(each.data.get("text/markdown", "") for each in outputs)
