@@ -7,7 +7,7 @@ import pandas as pd
 from chapter_support import doctored
 
 import attncore
-from attncore.lab import export
+from attncore.lab import definitions, export
 from attncore.lab.chapters import CHAPTERS, find_chapter
 from attncore.runs.store import published_dir
 
@@ -46,7 +46,14 @@ def test_the_same_records_export_the_same_numbers():
     studies = [
         doctored(c, keep=lambda spec: spec.key in KEYS, **smaller.get(c, {})) for c in chapters
     ]
-    found = export.table(studies).set_index(["exhibit", "row", "column"]).sort_index()
+    # So has PPI's GAT at full width. Naming the old cap plans its released runs.
+    capped = [
+        doctored(chapter, datasets="ppi", scores="concat", epochs=150)
+        for chapter in ("static_attention", "test_performance")
+    ]
+    wide = export.table(capped).query("row.str.contains('full width')")
+    found = pd.concat([export.table(studies), wide])
+    found = found.set_index(["exhibit", "row", "column"]).sort_index()
     expected = EXPORT.drop(find_chapter("introduction").exhibits, level=0, errors="ignore")
     expected = expected[~expected.index.get_level_values(1).str.endswith(", 200 epochs")]
     assert found.index.is_unique
@@ -56,9 +63,18 @@ def test_the_same_records_export_the_same_numbers():
     effects = {(j.name, check.label): check.effect.mean for j in judged for check in j.checks}
     longer = doctored("light_gat").exhibit("table5_capped").frame.query("column == '200 epochs'")
     effects |= {("light_teacher_suffices", row.row): row.mean for row in longer.itertuples()}
+    (matches,) = (each for each in capped[1].judge() if each.name == "matches_references")
+    effects |= {(matches.name, check.label): check.effect.mean for check in matches.checks}
     pd.testing.assert_series_equal(
-        pd.Series(effects).sort_index(), EXPORT.loc["claim_checks", "mean"], check_names=False
+        pd.Series(effects).dropna().sort_index(),
+        EXPORT.loc["claim_checks", "mean"],
+        check_names=False,
     )
-    for each in judged:  # a verdict that has moved must say that it was amended, and from what
+
+
+def test_a_verdict_that_has_moved_says_what_it_was():
+    judged = [each for c in definitions("introduction").CLAIMED for each in doctored(c).judge()]
+    assert len(judged) == len(EXPORT.loc["claims"])
+    for each in judged:
         earlier = EXPORT.loc["claims", each.name].index[0]
         assert each.verdict == earlier or f" {earlier} " in each.claim.amended
