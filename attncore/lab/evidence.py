@@ -63,7 +63,7 @@ def _told(found: Judgement, published: Judgement | None) -> str:
         same = "also " if published.verdict == found.verdict else ""
         words.append(f"The published verdict is {same}*{published.verdict}*.")
     counts = [f"{n} {outcome if n == 1 else _PLURAL.get(outcome, outcome)}" for outcome, n in tally]
-    words.append(f"<small>Of its checks, {', '.join(counts)}.</small>")
+    words.append(f"<small>Its checks: {', '.join(counts)}.</small>")
     words += [f"{reading}: {verdict(checks)}." for reading, checks in found.also.items()]
     if claim.narrow and not published:
         words.append(f"*A narrow verdict:* {claim.narrow}")
