@@ -1,5 +1,6 @@
 """The note that opens a reader's run: what they set, and what to know before reading the rest."""
 
+from attncore.lab.exhibits import rise
 from attncore.lab.frames import AXES, Frames
 from attncore.lab.paper import joined
 from attncore.markup import plain
@@ -44,8 +45,7 @@ def _collapse(yours: Frames, book: Frames) -> str:
     same = [axis for axis in AXES if axis != "sweep"] + ["seed"]
     pairs = ours.merge(theirs[same].assign(before=theirs["test"]), on=same)
     means = pairs.groupby([*AXES, "task", "metric"], as_index=False)[["test", "before"]].mean()
-    lost = (means["before"] - means["test"]) * [direction(each) for each in means["metric"]]
-    lost /= means[["test", "before"]].max(axis=1).clip(lower=1)
+    lost = -means["metric"].map(direction) * means["before"].combine(means["test"], rise)
     if not (lost > _COLLAPSE).any():
         return ""
     worst = means.loc[lost.idxmax()]

@@ -43,6 +43,11 @@ class Contrast(NamedTuple):
     shift: float
 
 
+def rise(book: float, yours: float) -> float:
+    """Scores and shares count by their difference, and larger numbers by its share."""
+    return (yours - book) / max(abs(yours), abs(book), 1)
+
+
 @dataclass(frozen=True)
 class Text:
     """Markdown as a cell's result, with the text of files that its page needs, by their ending."""
@@ -194,8 +199,7 @@ class Cells(Exhibit):
         for cell in self.numbers.itertuples():
             book = self._books.get(_condition(cell))
             if book and book.runs and (cell.runs or getattr(cell, "diverged", 0)):
-                # Scores and shares count by their difference, and larger numbers by its share.
-                shift = abs(cell.mean - book.mean) / max(abs(cell.mean), abs(book.mean), 1)
+                shift = abs(rise(book.mean, cell.mean))
                 if len({self._number(c.mean, cell.column, cell.row) for c in (cell, book)}) == 1:
                     shift = 0
                 words = plain(f"{cell.row}, {cell.column}"), self._words(cell), self._words(book)
