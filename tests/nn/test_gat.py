@@ -74,6 +74,18 @@ def test_outputs_and_gradients_equal_a_dense_reference(score, graph, options, dt
     )
 
 
+@pytest.mark.parametrize("score", ["dot", "general"])
+def test_a_saturated_softmax_equals_a_dense_reference(score):
+    """At the paper's width on PPI, unscaled products put nearly all of the weight on one edge."""
+    layer = GATLayer(50, 256, 2, score, init_gain=3)
+    x, edges = torch.randn(40, 50) + 1, torch.randint(40, (2, 400))
+    exact = copy.deepcopy(layer).double()
+    assert (layer.attention(x, edges).weights > 0.99).sum(0).min() > len(x) / 2
+    ours = with_gradients(layer(x, edges), *layer.parameters())
+    plain = with_gradients(dense_reference(exact, x.double(), edges), *exact.parameters())
+    assert_close(ours, plain, atol=0.02, rtol=1e-3, check_dtype=False)
+
+
 @pytest.mark.parametrize("width", [1, 6, 8, 17, 33, 64, 65, 137])
 @pytest.mark.parametrize(
     ("heads", "score"), [(1, "dot"), (3, "gatv2"), (6, "concat"), (17, "general")]
