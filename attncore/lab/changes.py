@@ -45,7 +45,7 @@ def _collapse(yours: Frames, book: Frames) -> str:
     same = [axis for axis in AXES if axis != "sweep"] + ["seed"]
     pairs = ours.merge(theirs[same].assign(before=theirs["test"]), on=same)
     means = pairs.groupby([*AXES, "task", "metric"], as_index=False)[["test", "before"]].mean()
-    lost = -means["metric"].map(direction) * means["before"].combine(means["test"], rise)
+    lost = means["before"].combine(means["test"], rise) * [-direction(m) for m in means["metric"]]
     if not (lost > _COLLAPSE).any():
         return ""
     worst = means.loc[lost.idxmax()]

@@ -10,7 +10,7 @@ from IPython.core.interactiveshell import InteractiveShell
 from IPython.display import display
 from IPython.utils.capture import capture_output
 
-from attncore.lab import report, site, webpage
+from attncore.lab import changes, report, site, webpage
 from attncore.lab.chapters import CHAPTERS
 from attncore.lab.exhibits import UNMET
 
@@ -89,6 +89,12 @@ def test_a_collapse_is_said_though_the_chapter_shows_no_test_score(dataset, scor
     notebook = reported("static_attention", change, datasets=dataset, scores="concat")
     opening = notebook.cells[0].source
     assert said in opening and ("predict far worse" in opening) is bool(said)
+
+
+def test_runs_with_no_counterpart_in_the_book_are_no_collapse():
+    yours, book = (doctored("static_attention", datasets=d, seeds=2) for d in ("cep", "cora"))
+    opening = changes.note(yours, book)
+    assert "`datasets`: CEP" in opening and "predict far worse" not in opening
 
 
 def shown_in(notebook):
