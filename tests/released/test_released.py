@@ -65,6 +65,8 @@ def test_the_same_records_export_the_same_numbers():
     effects |= {("light_teacher_suffices", row.row): row.mean for row in longer.itertuples()}
     (matches,) = (each for each in capped[1].judge() if each.name == "matches_references")
     effects |= {(matches.name, check.label): check.effect.mean for check in matches.checks}
+    shared = found.loc[("table8", "PPI, 600 epochs of concat's recipe"), "mean"]
+    effects["scores_are_alike", "PPI, general"] = shared["general"] - shared["concat"]
     pd.testing.assert_series_equal(
         pd.Series(effects).dropna().sort_index(),
         EXPORT.loc["claim_checks", "mean"],
