@@ -111,10 +111,11 @@ def test_a_comparison_opens_with_its_verdict_and_leaves_out_what_does_not_apply(
 
 
 def test_the_first_page_opens_with_each_claim_whose_verdict_changed():
-    mine, book = (doctored("test_performance", **each) for each in ({"datasets": "ppi"}, {}))
+    chosen = {"datasets": "ppi", "scores": "concat,dot"}  # whose only check of the scores fails
+    mine, book = (doctored("test_performance", **each) for each in (chosen, {}))
     before = {each.name: each.verdict for each in book.judge()}
     changed = [each.claim.statement for each in mine.judge() if each.verdict != before[each.name]]
-    notebook = reported("introduction", datasets="ppi")
+    notebook = reported("introduction", **chosen)
     opening = notebook.cells[0].source
     assert changed and all(f"| {statement} | " in opening for statement in changed)
     assert "in 0 of" not in opening and "<small>narrow" not in shown_in(notebook)
