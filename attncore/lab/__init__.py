@@ -7,7 +7,15 @@ from attncore.lab.chapters import definitions
 from attncore.lab.claims import MARGIN, Check, claim, effect, spread_ratio
 from attncore.lab.exhibits import Text
 from attncore.lab.frames import as_attention, mean_of, select
-from attncore.lab.paper import CITATION, HETEROPHILOUS, PAPER_DATASETS, joined, name, quoted
+from attncore.lab.paper import (
+    CITATION,
+    HETEROPHILOUS,
+    PAPER_DATASETS,
+    PAPER_SCORES,
+    joined,
+    name,
+    quoted,
+)
 from attncore.lab.plans import (
     Unsuited,
     condition,

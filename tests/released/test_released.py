@@ -2,6 +2,7 @@
 
 import json
 from pathlib import Path
+from types import SimpleNamespace
 
 import pandas as pd
 from chapter_support import doctored
@@ -65,8 +66,10 @@ def test_the_same_records_export_the_same_numbers():
     effects |= {("light_teacher_suffices", row.row): row.mean for row in longer.itertuples()}
     (matches,) = (each for each in capped[1].judge() if each.name == "matches_references")
     effects |= {(matches.name, check.label): check.effect.mean for check in matches.checks}
-    shared = found.loc[("table8", "PPI, 600 epochs of concat's recipe"), "mean"]
-    effects["scores_are_alike", "PPI, general"] = shared["general"] - shared["concat"]
+    performance = studies[chapters.index("test_performance")]
+    released_plan = SimpleNamespace(plan=performance.plan[performance.plan["key"].isin(KEYS)])
+    alike = definitions("test_performance").scores_are_alike.checks(released_plan)
+    effects |= {("scores_are_alike", check.label): check.effect.mean for check in alike}
     pd.testing.assert_series_equal(
         pd.Series(effects).dropna().sort_index(),
         EXPORT.loc["claim_checks", "mean"],
